@@ -1,0 +1,1 @@
+"""Batches in Redis: the ledger, the chord, the approval queue and the clients."""

@@ -1,0 +1,1 @@
+"""What a tool is, and how one attempt runs. No Redis, no Celery."""

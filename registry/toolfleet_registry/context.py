@@ -1,0 +1,99 @@
+"""What a tool knows about the call it serves."""
+
+import copy
+from collections.abc import Mapping
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from toolfleet_registry.credentials import ToolCredential
+
+StateChanges = tuple[dict[str, Any], list[str]]
+"""The top-level keys that a call wrote, and those it removed."""
+
+
+class RunContext:
+    """Given to a tool parameter that is named `ctx` or annotated with this class."""
+
+    __slots__ = (
+        "_given",
+        "_state",
+        "attempt",
+        "batch_id",
+        "call_id",
+        "credential",
+        "deps",
+        "identity",
+        "index",
+        "secrets",
+        "session_id",
+    )
+
+    def __init__(
+        self,
+        identity: str | None = None,
+        session_id: str | None = None,
+        state: Mapping[str, Any] | None = None,
+        deps: Any = None,
+        batch_id: str = "",
+        call_id: str = "",
+        index: int = 0,
+        attempt: int = 1,
+        credential: "ToolCredential | None" = None,
+    ) -> None:
+        self.identity = identity
+        self.session_id = session_id
+        self.deps = deps
+        self.batch_id = batch_id
+        self.call_id = call_id
+        self.index = index
+        self.attempt = attempt
+        self.credential = credential
+        self.secrets: tuple[str, ...] = ()
+        self._given = state or {}
+        self._state: dict[str, Any] | None = None
+
+    @property
+    def idempotency_key(self) -> str:
+        """The same on every attempt of this call, and on no other call."""
+        return f"{self.batch_id}-{self.index}"
+
+    @property
+    def state(self) -> dict[str, Any]:
+        """This attempt's own copy of the batch's state."""
+        # Copied on first use, so calls that never look at a large state don't pay for it.
+        if self._state is None:
+            self._state = copy.deepcopy(dict(self._given))
+        return self._state
+
+    @state.setter
+    def state(self, value: dict[str, Any]) -> None:
+        self._state = value
+
+    def state_changes(self) -> StateChanges | None:
+        """What this attempt did to its copy of the state, if anything."""
+        if self._state is None:
+            return None
+        given = self._given
+        written = {
+            key: value
+            for key, value in self._state.items()
+            if key not in given or type(given[key]) is not type(value) or given[key] != value
+        }
+        removed = [key for key in given if key not in self._state]
+        return (written, removed) if written or removed else None
+
+    def __repr__(self) -> str:
+        return f"RunContext(identity={self.identity!r}, call={self.idempotency_key}, attempt={self.attempt})"
+
+
+current_call: ContextVar[RunContext | None] = ContextVar("toolfleet_call", default=None)
+"""The call that this task or thread serves. A batch submitted inside it becomes its child."""
+
+
+def apply_changes(state: dict[str, Any], changes: StateChanges) -> None:
+    """Merge one call's changes into `state`."""
+    written, removed = changes
+    state.update(written)
+    for key in removed:
+        state.pop(key, None)

@@ -1,0 +1,1 @@
+"""The Celery worker: takes slices, runs calls, renews its lease and reconciles."""
