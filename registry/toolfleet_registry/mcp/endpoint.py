@@ -1,0 +1,47 @@
+"""Where an MCP server is, and how many sessions it may have."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from urllib.parse import urlsplit
+
+from toolfleet_registry.limits import check_count, check_seconds
+
+
+@dataclass(frozen=True, repr=False)
+class Endpoint:
+    """A URL, or a command to start."""
+
+    url: str | None
+    headers: Mapping[str, str]
+    command: Sequence[str]
+    env: Mapping[str, str]
+    cwd: str | None
+    isolate: bool
+    max_sessions: int
+    idle_timeout: float
+    connect_timeout: float
+
+    def __post_init__(self) -> None:
+        if bool(self.url) == bool(self.command):
+            raise ValueError("an MCP server needs either a command or a url")
+        if self.url:
+            parts = urlsplit(self.url)
+            if parts.scheme not in ("http", "https") or not parts.hostname:
+                raise ValueError("url must start with http:// or https:// and name a host")
+            if self.env or self.cwd:
+                raise ValueError("env and cwd are for a command; a url takes headers")
+        elif self.headers:
+            raise ValueError("headers are for a url; a command takes env")
+        for name, value in (*self.headers.items(), *self.env.items()):
+            if not isinstance(value, str):
+                raise ValueError(f"the value of {name} must be a string, not a {type(value).__name__}")
+        check_count("max_sessions", self.max_sessions, 1)
+        check_seconds("idle_timeout", self.idle_timeout)
+        check_seconds("connect_timeout", self.connect_timeout)
+
+    def __str__(self) -> str:
+        # Never the path, the query or the arguments: they often hold a key.
+        if self.url:
+            return f"the MCP server at {urlsplit(self.url).netloc.rpartition('@')[2]}"
+        return f"the MCP server {os.path.basename(self.command[0])!r}"

@@ -1,0 +1,77 @@
+"""The tools of a running MCP server."""
+
+import asyncio
+from collections.abc import Mapping
+from typing import Any, Self, Unpack
+
+from toolfleet_registry.context import RunContext
+from toolfleet_registry.credentials import as_headers
+from toolfleet_registry.errors import ToolAuthRequired, ToolError
+from toolfleet_registry.mcp.endpoint import Endpoint
+from toolfleet_registry.mcp.pool import Pool
+from toolfleet_registry.mcp.session import Session, Unauthorized
+from toolfleet_registry.mcp.tool import MCPTool, read_reply
+from toolfleet_registry.policy import PolicyOptions
+
+
+class Server:
+    """What a server's tools share: a pool of sessions for each event loop that calls them."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self.endpoint = endpoint
+        self._pools: dict[asyncio.AbstractEventLoop, Pool] = {}
+
+    async def list_tools(self, headers: Mapping[str, str]) -> list[Any]:
+        """Over a session of its own, which no call ever uses."""
+        session = Session(self.endpoint, headers)
+        try:
+            # The session reports a slow start itself; this bounds the pages after it.
+            async with asyncio.timeout(2 * self.endpoint.connect_timeout + 10):
+                return await session.list_tools()
+        except TimeoutError:
+            raise ToolError(f"{self.endpoint} did not finish listing its tools") from None
+        finally:
+            session.close()
+            await session.task
+
+    async def call(self, name: str, arguments: dict[str, Any], ctx: RunContext | None = None) -> Any:
+        headers = as_headers(ctx.credential) if ctx and ctx.credential else {}
+        key = (ctx.identity, *headers.items()) if ctx and (headers or self.endpoint.isolate) else None
+        loop = asyncio.get_running_loop()
+        if loop not in self._pools:
+            for other in list(self._pools):
+                if other.is_closed():
+                    self._pools.pop(other, None)
+            self._pools[loop] = Pool(self.endpoint)
+        return await self._pools[loop].call(key, headers, name, arguments)
+
+    async def aclose(self) -> None:
+        if pool := self._pools.get(asyncio.get_running_loop()):
+            await pool.aclose()
+
+
+class LiveTool(MCPTool):
+    """A tool that reaches its server with the call's own credential."""
+
+    def __init__(
+        self, descriptor: Any, server: Server, secrets: tuple[str, ...], **policy: Unpack[PolicyOptions]
+    ) -> None:
+        self._server = server
+        self.secrets = secrets
+        super().__init__(descriptor, server.call, **policy)
+
+    async def invoke(self, ctx: RunContext, arguments: dict[str, Any]) -> Any:
+        try:
+            return read_reply(await self._server.call(self.remote_name, arguments, ctx))
+        except Unauthorized:
+            if auth := self.policy.auth:
+                raise ToolAuthRequired(self.name, auth.consent_url, auth.scopes) from None
+            raise
+
+    async def aclose(self) -> None:
+        await self._server.aclose()
+
+    def replace(self, *, name: str | None = None, **policy: Unpack[PolicyOptions]) -> Self:
+        if policy.get("auth") and not self._server.endpoint.url:
+            raise ValueError("auth is for an MCP server at a url; give a command its secrets in env")
+        return super().replace(name=name, **policy)

@@ -1,0 +1,97 @@
+"""`mcp_server`: lists a live server's tools, from sync code."""
+
+import asyncio
+import os
+import re
+import shlex
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Unpack
+from urllib.parse import parse_qsl, unquote
+
+from toolfleet_registry.credentials import as_headers
+from toolfleet_registry.errors import ToolError, ToolfleetError, import_extra
+from toolfleet_registry.masking import mask_text, spellings
+from toolfleet_registry.mcp.endpoint import Endpoint
+from toolfleet_registry.mcp.tool import MCPTool
+from toolfleet_registry.policy import Policy, PolicyOptions
+
+_SECRET_NAME = re.compile(
+    r"secret|passw|(key|token|pass|[_-]pwd|[_-]pat|auth|authorization|cookie|credentials?)$", re.IGNORECASE
+)
+_SHORTEST_SECRET = 6
+"""Masking the value of `USE_AUTH=1` or `USE_AUTH=false` would corrupt results."""
+
+
+def mcp_server(
+    command: str | Sequence[str | os.PathLike[str]] | None = None,
+    *,
+    url: str | None = None,
+    env: Mapping[str, str] | None = None,
+    cwd: str | os.PathLike[str] | None = None,
+    headers: Mapping[str, str] | None = None,
+    list_headers: Mapping[str, str] | None = None,
+    secrets: Sequence[str] = (),
+    isolate: bool = False,
+    max_sessions: int = 64,
+    idle_timeout: float = 300,
+    connect_timeout: float = 30,
+    **policy: Unpack[PolicyOptions],
+) -> list[MCPTool]:
+    """The tools of the server that `command` starts, or of the streamable-HTTP server at `url`.
+
+    Connects once now, to list them. Calls open their own connection, on the loop that runs them.
+    `list_headers` go with the listing only, and `secrets` are masked beside those found by name.
+    """
+    import_extra("mcp.client.client", "mcp")
+    from toolfleet_registry.mcp.live import LiveTool, Server
+
+    if isinstance(secrets, str):
+        raise TypeError("secrets must be a list of strings, not one string")
+    words = shlex.split(command) if isinstance(command, str) else [os.fspath(word) for word in command or ()]
+    if words and words[0].startswith(("http://", "https://")):
+        raise ValueError("the command is a URL; give it as url")
+    endpoint = Endpoint(
+        url=url,
+        headers=dict(headers or {}),
+        command=words,
+        env=dict(env or {}),
+        cwd=None if cwd is None else os.path.abspath(cwd),
+        isolate=isolate,
+        max_sessions=max_sessions,
+        idle_timeout=idle_timeout,
+        connect_timeout=connect_timeout,
+    )
+    auth = Policy(**policy).auth
+    credential = auth.credential if auth else None
+    listing = list_headers or (as_headers(credential) if credential else {})
+    hidden = (*secrets, *_secrets_in(_settings(endpoint, listing)))
+    server = Server(endpoint)
+    try:
+        # A thread, because this one may be running a loop already.
+        with ThreadPoolExecutor(1) as thread:
+            descriptors = thread.submit(asyncio.run, server.list_tools(listing)).result()
+    except (ToolError, ValueError) as error:
+        masked = spellings((*hidden, *(credential.secrets() if credential else ())))
+        raise ToolfleetError(mask_text(str(error), masked)) from None
+    return [LiveTool(descriptor, server, hidden, **policy) for descriptor in descriptors]
+
+
+def _settings(endpoint: Endpoint, listing: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+    """Every named value that the server is given."""
+    yield from (*endpoint.headers.items(), *listing.items(), *endpoint.env.items())
+    url, _, query = (endpoint.url or "").partition("?")
+    yield from (("", url), *parse_qsl(query))
+    for before, word in zip(endpoint.command, endpoint.command[1:], strict=False):
+        yield (before if before.startswith("-") else "", word)
+        yield word.partition("=")[::2]
+
+
+def _secrets_in(settings: Iterable[tuple[str, str]]) -> set[str]:
+    found = set()
+    for name, value in settings:
+        if _SECRET_NAME.search(name):
+            found |= {value, value.rpartition(" ")[2]}  # The second is the token of "Bearer token".
+        if password := re.search(r"://[^/:@]*:([^/]+)@", value):
+            found |= {password[1], unquote(password[1])}
+    return {secret for secret in found if len(secret) >= _SHORTEST_SECRET}

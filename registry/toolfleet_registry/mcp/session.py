@@ -1,0 +1,217 @@
+"""One connection to an MCP server."""
+
+import asyncio
+import contextvars
+import math
+import sys
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import Any, Self
+
+import anyio
+import httpx2
+from mcp import Client, MCPError, StdioServerParameters
+from mcp.client.stdio import stdio_client
+from mcp.client.streamable_http import streamable_http_client
+from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
+from mcp.types import INVALID_PARAMS, METHOD_NOT_FOUND
+from mcp.types.version import MODERN_PROTOCOL_VERSIONS
+
+from toolfleet_registry.errors import ToolError
+from toolfleet_registry.limits import MIB
+from toolfleet_registry.mcp.endpoint import Endpoint
+
+CLOSE_SECONDS = 5.0
+PROBE_SECONDS = 2.0
+MAX_EVENT_BYTES = 32 * MIB
+
+# The SDK reports every HTTP failure alike, but sends each request in its caller's context.
+_statuses: contextvars.ContextVar[list[int]] = contextvars.ContextVar("toolfleet_mcp_statuses")
+
+
+class Gone(ToolError):
+    """The session had ended before the call, so the tool did not run."""
+
+
+class Unauthorized(ToolError):
+    """The server answered HTTP 401."""
+
+
+class Session:
+    """Connects when made. A task of its own holds the SDK's client, which must close where it opened."""
+
+    def __init__(self, endpoint: Endpoint, headers: Mapping[str, str]) -> None:
+        self.users = 0
+        self.retired = False
+        """Takes no new calls, and closes after the last one."""
+        self._endpoint = endpoint
+        self._headers = headers
+        self._settled = asyncio.Event()
+        self._client: Client | None = None
+        self._failure = ToolError(f"the connection to {endpoint} was closed before the call was sent")
+        self._probe: asyncio.Task[None] | None = None
+        self._closing = asyncio.Event()
+        self._scope = anyio.CancelScope(deadline=anyio.current_time() + endpoint.connect_timeout)
+        self.task = asyncio.create_task(self._hold(), context=contextvars.Context())
+
+    def close(self) -> None:
+        """Begin to close. `task` ends when that is done."""
+        self.retired = True
+        self._closing.set()
+        self._scope.deadline = anyio.current_time() + (CLOSE_SECONDS if self._client else 0)
+
+    async def list_tools(self) -> list[Any]:
+        """The tools of every page."""
+        tools, cursors, cursor = [], set(), None
+        while True:
+            page = await self._request("list_tools", cursor=cursor)
+            tools += page.tools
+            if not (cursor := page.next_cursor):
+                return tools
+            if cursor in cursors:
+                raise ToolError(f"{self._endpoint} repeats a page of its tool list")
+            cursors.add(cursor)
+
+    async def call(self, name: str, arguments: dict[str, Any]) -> Any:
+        """Send one call, once."""
+        if self._client and self.users == 1 and (self._probe is None or self._probe.done()):
+            self._probe = asyncio.create_task(self._check(self._client), context=contextvars.Context())
+        if self._probe and not self._probe.done():
+            await asyncio.wait([self._probe])
+        return await self._request("call_tool", name, arguments)
+
+    async def _check(self, client: Client) -> None:
+        """Learn that a quiet session died before a call is sent on it; afterwards, nobody could tell."""
+        try:
+            with anyio.move_on_after(PROBE_SECONDS):
+                if client.protocol_version not in MODERN_PROTOCOL_VERSIONS:
+                    await client.session.send_ping()
+                elif not self._endpoint.url:
+                    await client.session.send_discover(client.protocol_version)
+        except MCPError as error:
+            refused = self._endpoint.url and error.code != METHOD_NOT_FOUND
+            if refused or isinstance(error, ConnectionClosedError):
+                self._retire()
+        except Exception:
+            self._retire()
+
+    def _retire(self) -> None:
+        self.retired = True
+        if not self.users:
+            self.close()
+
+    async def _request(self, method: str, *args: Any, **kwargs: Any) -> Any:
+        await self._settled.wait()
+        if self._client is None:
+            raise type(self._failure)(str(self._failure), self._failure.retry)
+        if self.retired:
+            raise Gone(f"the connection to {self._endpoint} closed before the call was sent")
+        statuses: list[int] = []
+        token = _statuses.set(statuses)
+        try:
+            return await getattr(self._client, method)(*args, **kwargs)
+        except SessionNotFoundError:
+            self._retire()
+            raise Gone(f"{self._endpoint} no longer knows the session") from None
+        except ConnectionClosedError as error:
+            if isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout):
+                raise self._explain("could not reach", error, statuses) from None
+            raise ToolError(
+                f"lost the connection to {self._endpoint}. The tool may have run, and its effect is unknown."
+            ) from None
+        except MCPError as error:
+            raise self._explain("error from", error, statuses) from None
+        finally:
+            _statuses.reset(token)
+
+    async def _hold(self) -> None:
+        statuses: list[int] = []
+        _statuses.set(statuses)
+        try:
+            with self._scope:
+                # Checking a result against its output schema would turn a finished call into a retry.
+                async with Client(self._transport(), cache=None, validate_tool_results=False) as client:
+                    if not self._closing.is_set():
+                        self._scope.deadline = math.inf
+                        self._client = client
+                        self._settled.set()
+                        _statuses.set([])
+                        await self._closing.wait()
+            if not self._closing.is_set():
+                seconds = self._endpoint.connect_timeout
+                self._failure = ToolError(f"{self._endpoint} did not answer within {seconds:g} s")
+        except Exception as error:
+            self._failure = self._explain("could not connect to", error, statuses)
+        finally:
+            self.retired = True
+            self._settled.set()
+
+    @asynccontextmanager
+    async def _transport(self) -> AsyncIterator[Any]:
+        endpoint = self._endpoint
+        async with AsyncExitStack() as stack:
+            if endpoint.url:
+                http = httpx2.AsyncClient(
+                    headers=endpoint.headers,
+                    # A call's own timeout and the worker's concurrency are the limits.
+                    timeout=httpx2.Timeout(None, connect=endpoint.connect_timeout),
+                    limits=httpx2.Limits(max_connections=None, max_keepalive_connections=20),
+                    event_hooks={"response": [_note_status]},
+                )
+                http.headers.update(self._headers)
+                transport = streamable_http_client(
+                    endpoint.url,
+                    http_client=await stack.enter_async_context(http),
+                    max_sse_event_size=MAX_EVENT_BYTES,
+                    keep_open_on_network_error=True,
+                )
+            else:
+                command, *args = endpoint.command
+                program = StdioServerParameters(
+                    command=command, args=args, env=dict(endpoint.env), cwd=endpoint.cwd
+                )
+                transport = stdio_client(program, errlog=sys.__stderr__ or sys.stderr)
+            read, write = await stack.enter_async_context(transport)
+            yield _Watched(read, self._ended), write
+
+    def _ended(self) -> None:
+        if self._client and not self._closing.is_set():
+            self.close()
+
+    def _explain(self, what: str, error: BaseException, statuses: list[int]) -> ToolError:
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        if isinstance(error, ConnectionClosedError) and error.__cause__:
+            error = error.__cause__
+        status = statuses[-1] if statuses else 0
+        reason = str(error) or type(error).__name__
+        message = f"{what} {self._endpoint}: {f'HTTP {status}: ' if status >= 400 else ''}{reason}"
+        code, data = (error.code, error.data) if isinstance(error, MCPError) else (None, None)
+        final = code in (INVALID_PARAMS, METHOD_NOT_FOUND) or (400 <= status < 500 and status != 429)
+        return (Unauthorized if status == 401 else ToolError)(message, retry=not final, value=data)
+
+
+async def _note_status(response: httpx2.Response) -> None:
+    if response.request.method == "POST":
+        _statuses.get([]).append(response.status_code)
+
+
+class _Watched:
+    """A read stream that reports its end, which the SDK's client keeps to itself."""
+
+    def __init__(self, stream: Any, ended: Callable[[], None]) -> None:
+        self._stream = stream
+        self._ended = ended
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def __aiter__(self) -> Any:
+        return aiter(self._stream)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        self._ended()
+        await self._stream.aclose()
