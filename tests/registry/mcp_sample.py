@@ -81,6 +81,7 @@ class Site:
         self.style = style
         self.requests = []
         self.admits = lambda headers: True
+        self.forgotten = set()
         self.port = 0
 
     @property
@@ -101,6 +102,8 @@ class Site:
                 self.requests.append((scope["method"], headers))
                 if not self.admits(headers):
                     answer = PlainTextResponse("who are you?", 401)
+                elif headers.get("mcp-session-id") in self.forgotten:
+                    answer = PlainTextResponse("no such session", 404)
                 elif scope["method"] == "GET":
                     answer = PlainTextResponse("no stream", 405)
                 elif self.style == "handshake" and headers.get("mcp-method") == "server/discover":

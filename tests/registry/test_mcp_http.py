@@ -102,12 +102,25 @@ async def test_sessions_are_bounded_and_calls_wait_for_one(connect, site):
     assert most == 2
 
 
-async def test_an_idle_session_is_closed_and_opened_again(connect, site):
+async def test_an_idle_session_is_closed_and_opened_again(connect, site, caplog):
     tools = connect(auth=PER_USER, idle_timeout=0.01)
     assert (await result_of(tools, call("echo"), identity="a")).ok
     await until(lambda: site.sessions("DELETE") == site.sessions("POST"))
     assert (await result_of(tools, call("echo"), identity="a")).ok
     assert len(site.sessions("POST")) == 2
+    assert not [record for record in caplog.records if record.name == "asyncio"]
+
+
+async def test_a_busy_session_that_the_server_forgot_is_replaced_and_its_calls_finish(
+    connect, site, tmp_path
+):
+    tools, log = connect(), tmp_path / "log"
+    meet = call("meet", of=2, log=str(log))
+    first = asyncio.create_task(result_of(tools, meet))
+    await until(log.exists)
+    site.forgotten = site.sessions("POST")
+    assert (await result_of(tools, meet)).ok and (await first).ok
+    assert log.read_text() == "meet\n" * 2
 
 
 @both_styles

@@ -2,25 +2,19 @@
 
 import asyncio
 import os
-import re
 import shlex
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Unpack
-from urllib.parse import parse_qsl, unquote
+from urllib.parse import parse_qsl
 
 from toolfleet_registry.credentials import as_headers
 from toolfleet_registry.errors import ToolError, ToolfleetError, import_extra
 from toolfleet_registry.masking import mask_text, spellings
 from toolfleet_registry.mcp.endpoint import Endpoint
+from toolfleet_registry.mcp.secrets import secrets_in
 from toolfleet_registry.mcp.tool import MCPTool
 from toolfleet_registry.policy import Policy, PolicyOptions
-
-_SECRET_NAME = re.compile(
-    r"secret|passw|(key|token|pass|[_-]pwd|[_-]pat|auth|authorization|cookie|credentials?)$", re.IGNORECASE
-)
-_SHORTEST_SECRET = 6
-"""Masking the value of `USE_AUTH=1` or `USE_AUTH=false` would corrupt results."""
 
 
 def mcp_server(
@@ -65,7 +59,7 @@ def mcp_server(
     auth = Policy(**policy).auth
     credential = auth.credential if auth else None
     listing = list_headers or (as_headers(credential) if credential else {})
-    hidden = (*secrets, *_secrets_in(_settings(endpoint, listing)))
+    hidden = (*secrets, *secrets_in(_settings(endpoint, listing)))
     server = Server(endpoint)
     try:
         # A thread, because this one may be running a loop already.
@@ -85,13 +79,3 @@ def _settings(endpoint: Endpoint, listing: Mapping[str, str]) -> Iterator[tuple[
     for before, word in zip(endpoint.command, endpoint.command[1:], strict=False):
         yield (before if before.startswith("-") else "", word)
         yield word.partition("=")[::2]
-
-
-def _secrets_in(settings: Iterable[tuple[str, str]]) -> set[str]:
-    found = set()
-    for name, value in settings:
-        if _SECRET_NAME.search(name):
-            found |= {value, value.rpartition(" ")[2]}  # The second is the token of "Bearer token".
-        if password := re.search(r"://[^/:@]*:([^/]+)@", value):
-            found |= {password[1], unquote(password[1])}
-    return {secret for secret in found if len(secret) >= _SHORTEST_SECRET}

@@ -58,7 +58,8 @@ class Session:
         """Begin to close. `task` ends when that is done."""
         self.retired = True
         self._closing.set()
-        self._scope.deadline = anyio.current_time() + (CLOSE_SECONDS if self._client else 0)
+        now = self.task.get_loop().time()  # anyio's clock needs a task, and a timer has none.
+        self._scope.deadline = min(self._scope.deadline, now + (CLOSE_SECONDS if self._client else 0))
 
     async def list_tools(self) -> list[Any]:
         """The tools of every page."""
