@@ -1,0 +1,161 @@
+"""Reads a tool's settings from the file, and lays them over those that its code gave it."""
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, get_args
+
+from toolfleet_registry.approval import Approver, Verdict, check_approver, is_gate, resolve_approval
+from toolfleet_registry.credentials import Scheme, ToolAuth, ToolCredential
+from toolfleet_registry.loading.document import Value
+from toolfleet_registry.loading.python import find_object
+from toolfleet_registry.policy import Policy
+from toolfleet_registry.tool import BaseTool
+
+_UNSET = Policy()
+_SECRET_KEYS = {
+    "api_key": ("value",),
+    "bearer": ("token",),
+    "oauth2": ("token",),
+    "basic": ("value", "token"),
+}
+
+
+@dataclass(frozen=True)
+class Setting:
+    """One key of a policy, and where the file gives it."""
+
+    key: str
+    value: Any
+    where: Value
+
+
+@dataclass(frozen=True)
+class AllOf:
+    """An approver that gives the strictest verdict of several."""
+
+    gates: tuple[Approver, ...]
+    tool_name: str | None = None
+    """The name to tell them, where they know the tool by another than it is served under."""
+
+    async def __call__(self, name: str, args: dict[str, Any]) -> Verdict:
+        verdict: Verdict = "approve"
+        for gate in self.gates:
+            answer = await resolve_approval(gate, self.tool_name or name, args)
+            if answer == "deny":
+                return answer
+            verdict = "pause" if answer == "pause" else verdict
+        return verdict
+
+    def __repr__(self) -> str:
+        return " and ".join(getattr(gate, "__name__", None) or str(gate) for gate in self.gates)
+
+
+def read_settings(fields: Mapping[str, Value]) -> list[Setting]:
+    """Those of `fields` that are settings."""
+    return [Setting(key, READERS[key](value), value) for key, value in fields.items() if key in READERS]
+
+
+def renamed(tool: BaseTool, name: str) -> BaseTool:
+    """The tool under another name. Its approver may test the name, so it is still told the old one."""
+    gate = tool.policy.approver
+    return tool.replace(name=name, approver=AllOf((gate,), tool.name) if callable(gate) else gate)
+
+
+def with_settings(tool: BaseTool, defaults: Iterable[Setting], overrides: Iterable[Setting]) -> BaseTool:
+    """Gates add up. Otherwise `overrides` beat the code, which beats `defaults`; later beats earlier."""
+    coded = {key for key in READERS if getattr(tool.policy, key) != getattr(_UNSET, key)}
+    applying = [s for s in defaults if s.key not in coded or s.key in ("approver", "auth")] + list(overrides)
+    chosen = {setting.key: setting for setting in applying}
+    if "approver" in chosen:
+        gate = _all_gates(tool, [setting for setting in applying if setting.key == "approver"])
+        chosen["approver"] = Setting("approver", gate, chosen["approver"].where)
+    auth = tool.policy.auth
+    for setting in applying:
+        if setting.key == "auth":
+            if auth not in (None, setting.value):
+                raise setting.where.error(f"{tool.name} already has another auth, and a tool can have one")
+            auth = setting.value
+    # One at a time, so that a refusal names its line. `per_identity` needs the limits first.
+    for setting in sorted(chosen.values(), key=lambda setting: setting.key == "per_identity"):
+        with setting.where.blamed():
+            tool = tool.replace(**{setting.key: setting.value})
+    return tool
+
+
+def read_function(value: Value) -> Callable[..., Any]:
+    """What `module:function` names."""
+    with value.blamed():
+        found = find_object(value.text(), value.file.parent) if ":" in value.text() else None
+    if not callable(found):
+        raise value.error("expected module:function")
+    return found  # type: ignore[no-any-return]
+
+
+def _all_gates(tool: BaseTool, settings: list[Setting]) -> Approver:
+    gates: list[Approver] = []
+    for gate in (tool.policy.approver, *(setting.value for setting in settings)):
+        if is_gate(gate) and gate not in gates:
+            gates.append(gate)
+    for setting in settings:
+        if gates and not is_gate(setting.value):
+            raise setting.where.error(
+                f"auto can't lift the gate that {tool.name} has from its code or another line; "
+                "remove that gate, or leave the tool out of a pattern with `except`"
+            )
+    if "deny" in gates:
+        return "deny"
+    return AllOf(tuple(gates)) if len(gates) > 1 else next(iter(gates), "auto")
+
+
+def _read_approver(value: Value) -> Approver:
+    if ":" in (word := value.text()):
+        function = read_function(value)
+        try:
+            inspect.signature(function).bind("name", {})
+        except (TypeError, ValueError):
+            raise value.error("an approver must be a function of (name, args)") from None
+        return function
+    try:
+        check_approver(word)
+    except ValueError:
+        raise value.error("expected pause, deny, interactive, auto or module:function") from None
+    return word
+
+
+def _read_auth(value: Value) -> ToolAuth:
+    common = ("scheme", "credential_provider", "consent_url", "scopes")
+    fields = value.mapping((*common, "token", "value", "header"))
+    scheme: Any = fields["scheme"].text() if "scheme" in fields else "bearer"
+    if scheme not in get_args(Scheme):
+        raise fields["scheme"].error(f"expected one of {', '.join(get_args(Scheme))}")
+    static: dict[str, Any] = {
+        key: field.text(may_be_empty=(scheme, key) == ("basic", "token"))
+        for key, field in fields.items()
+        if key not in common
+    }
+    provider, needed = fields.get("credential_provider"), _SECRET_KEYS[scheme]
+    optional = {"header"} if scheme == "api_key" else set()
+    if static if provider else static.keys() - optional != set(needed):
+        raise value.error(f"{scheme} takes either {' and '.join(needed)}, or a credential_provider")
+    return ToolAuth(
+        scheme,
+        None if provider else ToolCredential(scheme, **static),
+        read_function(provider) if provider else None,
+        fields["consent_url"].text() if "consent_url" in fields else None,
+        [scope.text() for scope in fields["scopes"].items()] if "scopes" in fields else (),
+    )
+
+
+READERS: dict[str, Callable[[Value], Any]] = {
+    "approver": _read_approver,
+    "timeout": Value.seconds,
+    "retries": Value.count,
+    "idempotent": Value.flag,
+    "auth": _read_auth,
+    "queue": Value.text,
+    "concurrency": Value.count,
+    "rate_limit": Value.text,
+    "per_identity": Value.flag,
+    "process": Value.flag,
+}
