@@ -1,0 +1,86 @@
+"""The HTTP client that all toolsets on an event loop share."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from functools import cache
+from http.cookiejar import CookieJar
+from types import ModuleType
+from typing import Any
+
+import httpx
+
+from toolfleet_registry.errors import import_extra
+
+# Under the 5 s after which many servers drop an idle connection: a POST that meets the drop is not repeated.
+_IDLE_SECONDS = 4.0
+
+_ssl_context = cache(httpx.create_ssl_context)
+
+
+class _NoCookies(CookieJar):
+    """Identities share the client, so one's session must not reach another's call."""
+
+    def extract_cookies(self, response: Any, request: Any) -> None:
+        pass
+
+
+def import_transport() -> ModuleType:
+    return import_extra("httpx_aiohttp", "openapi")
+
+
+class SharedClient:
+    """Lends its client with `async with`. Timeouts and concurrency are left to the pipeline."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop = loop
+        self._borrowers = 0
+        self._client: httpx.AsyncClient = import_transport().HttpxAiohttpClient(
+            verify=_ssl_context(),
+            cookies=_NoCookies(),
+            timeout=None,
+            limits=httpx.Limits(max_connections=None, keepalive_expiry=_IDLE_SECONDS),
+        )
+        self._lifetime: AsyncGenerator[None, None] | None = None
+
+    async def __aenter__(self) -> httpx.AsyncClient:
+        self._borrowers += 1
+        if self._lifetime is None:
+            self._lifetime = self._live()
+            await anext(self._lifetime)
+        return self._client
+
+    async def __aexit__(self, *error: object) -> None:
+        self._borrowers -= 1
+        await self.close_if_retired()
+
+    async def close_if_retired(self) -> None:
+        if self._lifetime and not self._borrowers and _shared.get(self._loop) is not self:
+            await self._lifetime.aclose()
+
+    async def _live(self) -> AsyncGenerator[None, None]:
+        # A loop closes its open async generators as it ends. It offers no other hook.
+        try:
+            yield
+        finally:
+            if _shared.get(self._loop) is self:
+                del _shared[self._loop]
+            await self._client.aclose()
+
+
+_shared: dict[asyncio.AbstractEventLoop, SharedClient] = {}
+
+
+def shared_client() -> SharedClient:
+    """The running loop's client."""
+    loop = asyncio.get_running_loop()
+    if loop not in _shared:
+        for ended in [other for other in list(_shared) if other.is_closed()]:
+            _shared.pop(ended, None)
+        _shared[loop] = SharedClient(loop)
+    return _shared[loop]
+
+
+async def retire_shared_client() -> None:
+    """Close the running loop's client once the requests on it have ended. A later call opens another."""
+    if shared := _shared.pop(asyncio.get_running_loop(), None):
+        await shared.close_if_retired()
