@@ -9,6 +9,20 @@ from typing import Any
 
 _MODULES = {
     "toolfleet.execute": "execute_tool_calls",
+    "toolfleet.fleet": "AsyncFleet Fleet",
+    "toolfleet_broker.approval": "Approval",
+    "toolfleet_broker.batch": "AsyncBatch",
+    "toolfleet_broker.blocking": "Batch",
+    "toolfleet_broker.errors": "ApprovalConflict ApprovalNotFound BatchNotFound BatchTooLarge FleetFull "
+    "FleetUnavailable FormatTooNew InvalidEdit KeyConflict",
+    "toolfleet_broker.stats": "FleetStatus",
+    "toolfleet_broker.status": "BatchStatus",
+    "toolfleet_registry.adapters": "adapt_tool from_crewai_tool from_langchain_tool",
+    "toolfleet_registry.agent": "AgentTool",
+    "toolfleet_registry.loading": "load_tools",
+    "toolfleet_registry.mcp": "MCPTool mcp_server mcp_toolset",
+    "toolfleet_registry.openapi": "OpenAPITool openapi_toolset",
+    "toolfleet_worker.app": "celery_app",
     "toolfleet_registry.approval": "resolve_approval",
     "toolfleet_registry.context": "RunContext",
     "toolfleet_registry.credentials": "ToolAuth ToolCredential as_headers",

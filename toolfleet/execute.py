@@ -4,6 +4,8 @@ from collections.abc import Iterable, Mapping
 from contextlib import AsyncExitStack, aclosing
 from typing import Any, Literal
 
+from toolfleet_broker.blocking import Fleet
+from toolfleet_broker.fleet import AsyncFleet
 from toolfleet_registry.approval import Approver, check_approver
 from toolfleet_registry.calls import read_calls
 from toolfleet_registry.context import RunContext, apply_changes, current_call
@@ -18,7 +20,7 @@ _ANSWERS = ("ok", "denied", "auth_required")
 
 async def execute_tool_calls(
     tool_calls: Any,
-    tools: "Mapping[str, Any] | Iterable[Any]",
+    tools: Mapping[str, Any] | Iterable[Any] | AsyncFleet | Fleet,
     tool_error_mode: Literal["message", "raise"] = "message",
     timeout: float | None = None,
     tool_retries: int = 0,
@@ -41,13 +43,17 @@ async def execute_tool_calls(
     base = ctx or current_call.get() or RunContext()
     strict = tool_error_mode == "raise"
 
+    options: dict[str, Any] = {"timeout": timeout, "retries": tool_retries, "approver": approver}
+    if isinstance(tools, Fleet | AsyncFleet):
+        options |= {"identity": base.identity, "session_id": base.session_id, "state": state}
+        return await _on_fleet(tools.aio if isinstance(tools, Fleet) else tools, tool_calls, strict, options)
+
     registry = tools if isinstance(tools, Registry) else Registry(tools)
     settled = {}
     async with AsyncExitStack() as stack:
         deps = ctx.deps if ctx else None
         if deps is None:
             deps = await stack.enter_async_context(registry.open_deps()) if registry.lifespan else base.deps
-        options: dict[str, Any] = {"timeout": timeout, "retries": tool_retries, "approver": approver}
         running = run_in_process(
             read_calls(tool_calls), registry, base=base, state=state, deps=deps, **options
         )
@@ -60,6 +66,20 @@ async def execute_tool_calls(
         if changes and state is not None:
             apply_changes(state, changes)
     return [content for content, _ in ordered]
+
+
+async def _on_fleet(fleet: AsyncFleet, calls: Any, strict: bool, options: dict[str, Any]) -> list[str]:
+    if strict:
+        batch = await fleet.submit(calls, **options)
+        async with aclosing(batch.as_completed()) as arriving:
+            async for result in arriving:
+                if result.status not in _ANSWERS:
+                    await batch.cancel()
+                    raise _failure(result)
+    results = await (batch.wait() if strict else fleet.run(calls, **options))
+    for changes in results.changes if options["state"] is not None else ():
+        apply_changes(options["state"], changes)
+    return [result.content for result in results]
 
 
 def _failure(result: ToolResult) -> ToolCallFailed:

@@ -24,6 +24,7 @@ CLEAN_UP_SECONDS = 1.0
 """How long a cancelled coroutine may take to end before its call settles without it."""
 
 log = logging.getLogger("toolfleet.call")
+log.addHandler(logging.NullHandler())  # A failure is a result. Only a program that set up logging hears more.
 
 
 def prepares(tool: BaseTool) -> bool:
@@ -93,7 +94,7 @@ class Attempt:
         if tool.secrets:
             ctx.secrets = spellings(tool.secrets)
         if self.grant or is_gate(self.approver) or prepares(tool):
-            self._limit(self.timeout and max(self.timeout, PREPARE_SECONDS))
+            self.limit(self.timeout and max(self.timeout, PREPARE_SECONDS))
             arguments, verdict = await self.admit()
             if verdict:
                 if verdict.status != "ok":
@@ -109,7 +110,7 @@ class Attempt:
                 raise asyncio.CancelledError
         else:
             arguments = self._validate()
-        self._limit(self.timeout)
+        self.limit(self.timeout)
         self.began = True
         value = await tool.invoke(ctx, arguments)
         content, encoded, truncated = render(value, ctx.secrets, self.max_result_bytes)
@@ -128,7 +129,8 @@ class Attempt:
             return granted_arguments(self.tool, self.arguments, self.grant)
         return self.tool.validate(self.arguments)
 
-    def _limit(self, seconds: float | None) -> None:
+    def limit(self, seconds: float | None) -> None:
+        """Time out the present stage after `seconds`."""
         if self._timer:
             self._timer.cancel()
         self._timer = self._loop.call_later(seconds, self._expire) if seconds else None
@@ -139,12 +141,12 @@ class Attempt:
         else:
             self._expired = True
             self.task.cancel()
-            self._limit(CLEAN_UP_SECONDS)
+            self.limit(CLEAN_UP_SECONDS)
 
     def _end(self, outcome: Outcome) -> None:
         if not self.ended:
             self.ended = True
-            self._limit(None)
+            self.limit(None)
             self.finish(outcome)
 
     def _timed_out(self, still_running: bool = False) -> Outcome:
@@ -177,7 +179,7 @@ class Attempt:
             return Outcome("auth_required", *render(consent, ctx.secrets, self.max_result_bytes), self.began)
         if log.isEnabledFor(logging.WARNING):
             trace = mask_text("".join(traceback.format_exception(error)), ctx.secrets)
-            log.warning("%s failed on attempt %d", self.tool.name, ctx.attempt, extra={"traceback": trace})
+            log.warning("%s failed on attempt %d\n%s", self.tool.name, ctx.attempt, trace.rstrip())
         retry_in, value = self._retry_in(), None
         if isinstance(error, ToolError):
             value = error.value

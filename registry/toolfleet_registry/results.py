@@ -5,6 +5,8 @@ from typing import Any, Literal, overload
 
 import msgspec
 
+from toolfleet_registry.context import StateChanges, apply_changes
+
 Status = Literal["ok", "invalid", "error", "timeout", "denied", "auth_required", "cancelled", "lost"]
 
 
@@ -39,12 +41,17 @@ class ToolResult(msgspec.Struct, frozen=True):
 class Results(Sequence[ToolResult]):
     """A batch's results in call order, and its `state` after the successful calls' changes."""
 
-    __slots__ = ("_results", "batch_id", "state")
+    __slots__ = ("_results", "batch_id", "changes", "state")
 
-    def __init__(self, results: list[ToolResult], state: dict[str, Any], batch_id: str = "") -> None:
+    def __init__(
+        self, results: list[ToolResult], state: dict[str, Any], changes: list[StateChanges], batch_id: str
+    ) -> None:
         self._results = results
         self.state = state
+        self.changes = changes
         self.batch_id = batch_id
+        for each in changes:
+            apply_changes(state, each)
 
     @overload
     def __getitem__(self, index: int) -> ToolResult: ...

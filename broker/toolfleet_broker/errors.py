@@ -1,0 +1,51 @@
+"""The errors that a fleet raises."""
+
+from typing import TYPE_CHECKING
+
+from toolfleet_registry.errors import ToolfleetError
+
+if TYPE_CHECKING:
+    from toolfleet_broker.approval import Approval
+
+
+class FleetUnavailable(ToolfleetError, ConnectionError):
+    """Redis can't be reached, or refuses this client."""
+
+
+class FleetFull(ToolfleetError):
+    """A queue, or Redis's memory, is full. Nothing was stored; try again later."""
+
+
+class FormatTooNew(ToolfleetError):
+    """Redis holds data in a later release's format."""
+
+
+class BatchTooLarge(ToolfleetError, ValueError):
+    """The batch is past a limit. Nothing was stored."""
+
+
+class KeyConflict(ToolfleetError, ValueError):
+    """The key already names a batch of other calls."""
+
+
+class BatchNotFound(ToolfleetError, LookupError):
+    """No such batch: it never existed, its retention ended, or Redis lost it."""
+
+
+class ApprovalNotFound(ToolfleetError, LookupError):
+    """No such approval."""
+
+
+class InvalidEdit(ToolfleetError, ValueError):
+    """The edited arguments were refused. The approval is still pending."""
+
+
+class ApprovalConflict(ToolfleetError):
+    """Another decision came first. `approval` is what stands."""
+
+    def __init__(self, approval: "Approval") -> None:
+        who = f" by {approval.by}" if approval.by else ""
+        edit = " with edited arguments" if approval.edited_arguments is not None else ""
+        why = f": {approval.reason}" if approval.reason else ""
+        super().__init__(f"approval {approval.id} was already {approval.status}{who}{edit}{why}")
+        self.approval = approval

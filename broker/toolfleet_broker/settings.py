@@ -1,0 +1,73 @@
+"""Settings, from keyword arguments and `TOOLFLEET_*` variables."""
+
+import os
+import re
+from typing import Annotated, Any
+
+import msgspec
+
+from toolfleet_registry import limits
+
+DAY = 86400.0
+
+_Seconds = Annotated[float, msgspec.Meta(ge=0.001, le=limits.MAX_SECONDS)]
+_Count = Annotated[int, msgspec.Meta(gt=0)]
+
+
+class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, cache_hash=True):
+    """Each field is described in docs/settings.md."""
+
+    url: str = "redis://localhost:6379/0"
+    namespace: str = "toolfleet"
+    connect_timeout: _Seconds = 3.0
+
+    max_calls: _Count = 10_000
+    max_batch_bytes: _Count = 32 * limits.MIB
+    max_argument_bytes: _Count = limits.MAX_ARGUMENT_BYTES
+    max_argument_depth: Annotated[int, msgspec.Meta(gt=0, le=128)] = limits.MAX_ARGUMENT_DEPTH
+    max_result_bytes: Annotated[int, msgspec.Meta(ge=256)] = limits.MAX_RESULT_BYTES
+    max_waiting_calls: _Count = 1_000_000
+
+    call_timeout: _Seconds = 300.0
+    batch_retention: _Seconds = DAY
+    approval_ttl: _Seconds = 7 * DAY
+    decision_retention: _Seconds = 90 * DAY
+
+    concurrency: _Count = 1000
+    processes: _Count = max(4, os.cpu_count() or 1)
+    queue: tuple[str, ...] = ()
+    lease: Annotated[float, msgspec.Meta(ge=0.5, le=3600)] = 10.0
+    grace: Annotated[float, msgspec.Meta(ge=0, le=limits.MAX_SECONDS)] = 25.0
+    log_arguments: bool = False
+
+    webhook_allow: tuple[str, ...] = ()
+    webhook_secret: str | None = None
+    approval_webhook: str | None = None
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"[\w-]{1,64}", self.namespace, re.ASCII) or self.namespace == "celery":
+            raise ValueError("namespace must be letters, digits, '_' or '-', and not 'celery'")
+
+    def __repr__(self) -> str:
+        return f"Settings(namespace={self.namespace!r}, ...)"  # The URL and the secret stay out of logs.
+
+    @classmethod
+    def load(cls, **given: Any) -> "Settings":
+        """What is given and not None, else the environment's value, else the default."""
+        values: dict[str, Any] = {}
+        for name in cls.__struct_fields__:
+            if text := os.environ.get(f"TOOLFLEET_{name.upper()}", "").strip():
+                values[name] = text
+        values.update((name, value) for name, value in given.items() if value is not None)
+        for name in ("queue", "webhook_allow"):
+            if isinstance(values.get(name), str):
+                values[name] = values[name].replace(",", " ").split()
+        try:
+            return msgspec.convert(values, cls, strict=False)
+        except msgspec.ValidationError as error:
+            raise ValueError(f"bad setting (or TOOLFLEET_* variable): {error}") from None
+
+
+def ms(seconds: float) -> int:
+    """Seconds as the whole milliseconds that the scripts count in."""
+    return round(seconds * 1000)

@@ -1,0 +1,30 @@
+"""The `toolfleet` command. Each command imports what it needs when it runs, so that `--help` is quick."""
+
+import sys
+
+import typer
+
+from toolfleet.cli import demo, run, status, tools, worker
+from toolfleet.cli.exits import exit_code_for
+
+app = typer.Typer(
+    help="A worker fleet that executes the tool calls of LLM agents.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+for command in (demo.demo, worker.worker, run.run, tools.tools, status.status, status.doctor):
+    app.command()(command)
+
+
+def main() -> None:
+    try:
+        app(prog_name="toolfleet")
+    except Exception as error:
+        if (code := exit_code_for(error)) is None:
+            raise
+        from toolfleet_registry.terminal import printable
+
+        print("toolfleet:", "\n".join(map(printable, str(error).split("\n"))), file=sys.stderr)
+        sys.exit(code)

@@ -1,0 +1,88 @@
+"""`toolfleet status` and `toolfleet doctor`."""
+
+import time
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from toolfleet.cli.exits import Exit
+from toolfleet.cli.options import Json, Namespace, Url, connect
+from toolfleet.cli.output import console, duration, print_json, state, table
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+    from toolfleet import FleetStatus
+    from toolfleet_broker.fleet import AsyncFleet
+    from toolfleet_broker.health import Finding
+
+_MOST_IDLE_TOOLS = 20
+
+
+def status(
+    watch: Annotated[bool, typer.Option("--watch", help="Refresh every second.")] = False,
+    as_json: Json = False,
+    url: Url = None,
+    namespace: Namespace = None,
+) -> None:
+    """Show workers, queues, pending approvals, and each tool's last minute."""
+    from rich.live import Live
+
+    fleet, screen = connect(url, namespace), console()
+    with Live(console=screen, auto_refresh=False, redirect_stdout=False) as live:
+        while True:
+            now = fleet.status()
+            if as_json:
+                print_json(now.to_dict())
+            elif watch and screen.is_terminal:
+                live.update(_view(now), refresh=True)
+            else:
+                screen.print(_view(now))
+            if not watch:
+                return
+            time.sleep(1)
+
+
+def _view(now: "FleetStatus") -> "RenderableType":
+    from rich.console import Group
+
+    workers = [(w.name, ", ".join(w.queues), w.tools, f"{w.running}/{w.concurrency}") for w in now.workers]
+    queues = [
+        (q.name, q.depth, duration(q.age or None), q.workers, ", ".join(q.unserved)) for q in now.queues
+    ]
+    shown = [
+        tool for tool in now.tools if tool.attempts or tool.waiting or len(now.tools) <= _MOST_IDLE_TOOLS
+    ]
+    tools = [
+        (t.name, t.waiting, f"{t.per_second:.2f}", t.errors, duration(t.p50), duration(t.p99)) for t in shown
+    ]
+    return Group(
+        f"{now.namespace}: {len(now.workers)} workers, {now.pending_approvals} pending approvals\n",
+        table(("worker", "queues", "tools", "running"), workers),
+        "",
+        table(("queue", "waiting", "age", "workers", "unserved tools"), queues),
+        "",
+        table(("tool (last minute)", "waiting", "per second", "errors", "p50 ≤", "p99 ≤"), tools),
+    )
+
+
+def doctor(as_json: Json = False, url: Url = None, namespace: Namespace = None) -> None:
+    """Check Redis and the workers, and say what to change. Exits 1 on a problem."""
+    import msgspec
+
+    from toolfleet_broker.blocking import wait_for
+
+    findings = wait_for(_examine(connect(url, namespace).aio))
+    if as_json:
+        print_json(msgspec.to_builtins(findings))
+    else:
+        console().print(table(("check", "", ""), [(f.check, state(f.level), f.text) for f in findings]))
+    raise typer.Exit(Exit.FAILED if any(finding.level == "problem" for finding in findings) else Exit.OK)
+
+
+async def _examine(fleet: "AsyncFleet") -> "list[Finding]":
+    from toolfleet_broker.health import check_fleet, check_redis
+
+    findings = await check_redis(fleet.link)
+    runs_scripts = all(finding.level != "problem" for finding in findings if finding.check == "version")
+    return findings + (await check_fleet(fleet.link) if runs_scripts else [])

@@ -1,0 +1,48 @@
+"""`toolfleet worker`."""
+
+import os
+import sys
+from typing import Annotated, Literal
+
+import typer
+
+from toolfleet.cli.options import TOOLS_HELP, Namespace, Url
+
+
+def worker(
+    tools: Annotated[str, typer.Argument(envvar="TOOLFLEET_TOOLS", help=TOOLS_HELP)],
+    concurrency: Annotated[
+        int | None,
+        typer.Option(
+            "--concurrency", "-c", help="Calls at once. [env: TOOLFLEET_CONCURRENCY; default: 1000]"
+        ),
+    ] = None,
+    queue: Annotated[
+        list[str] | None,
+        typer.Option("--queue", "-Q", help="Serve only these queues. [env: TOOLFLEET_QUEUE]"),
+    ] = None,
+    name: Annotated[str | None, typer.Option(envvar="TOOLFLEET_NAME", help="The Celery node name.")] = None,
+    log_level: Annotated[
+        Literal["debug", "info", "warning", "error"],
+        typer.Option(envvar="TOOLFLEET_LOG_LEVEL", case_sensitive=False),
+    ] = "info",
+    log_format: Annotated[
+        Literal["text", "json"] | None,
+        typer.Option(envvar="TOOLFLEET_LOG_FORMAT", help="[default: text on a terminal, else json]"),
+    ] = None,
+    url: Url = None,
+    namespace: Namespace = None,
+) -> None:
+    """Run a Celery worker that serves these tools."""
+    from toolfleet_registry.loading import load_tools
+    from toolfleet_worker.app import celery_app
+    from toolfleet_worker.launch import run_worker
+    from toolfleet_worker.logs import log_to_stderr
+
+    log_to_stderr(log_level, as_json=log_format == "json" if log_format else not sys.stderr.isatty())
+    # So that a plain `Fleet()` inside a tool is this worker's own fleet.
+    os.environ.update(
+        {name: value for name, value in (("TOOLFLEET_URL", url), ("TOOLFLEET_NAMESPACE", namespace)) if value}
+    )
+    app = celery_app(load_tools(tools), concurrency=concurrency, queue=",".join(queue) if queue else None)
+    raise typer.Exit(run_worker(app, name))
