@@ -1,6 +1,7 @@
 """Sends one request, following redirects within its origin."""
 
 import logging
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 import httpx
@@ -13,27 +14,20 @@ from toolfleet_registry.openapi.replies import read_reply
 _MOST_REDIRECTS = 5
 
 
-async def exchange(
-    client: httpx.AsyncClient,
-    request: httpx.Request,
-    secrets: tuple[str, ...],
-    *,
-    repeatable: bool,
-    has_credential: bool,
-) -> Any:
+Send = Callable[[httpx.Request], Awaitable[httpx.Response]]
+
+
+async def exchange(send: Send, request: httpx.Request, secrets: tuple[str, ...], *, repeatable: bool) -> Any:
     """The result of a 2xx reply. Anything else raises `ToolError`."""
-    # The call's credential wins over the client's own `auth`.
-    auth = None if has_credential else httpx.USE_CLIENT_DEFAULT
     accepted = False
     try:
         for left in range(_MOST_REDIRECTS, -1, -1):
-            response = await client.send(request, stream=True, auth=auth, follow_redirects=False)
-            following = response.next_request
-            if not (left and following and _origin(following.url) == _origin(request.url)):
+            response = await send(request)
+            if not (left and (following := _redirected(request, response))):
                 break
             await response.aclose()
             accepted = accepted or response.status_code not in (307, 308)
-            request = await _redirected(request, following)
+            request = following
         reply = await read_reply(response)
     except Exception as error:  # The aiohttp transport lets some of its own errors through.
         raise transport_failure(error, secrets, repeatable=repeatable, accepted=accepted) from None
@@ -42,21 +36,25 @@ async def exchange(
     return reply.result(secrets)
 
 
-def _origin(url: httpx.URL) -> tuple[str, str, int | None]:
-    return url.scheme, url.host, url.port
-
-
-async def _redirected(request: httpx.Request, following: httpx.Request) -> httpx.Request:
-    # httpx swaps the request's cookies for those in the client's jar.
-    following.headers.pop("cookie", None)
-    if "cookie" in request.headers:
-        following.headers["cookie"] = request.headers["cookie"]
-    await following.aread()
-    return following
+def _redirected(request: httpx.Request, response: httpx.Response) -> httpx.Request | None:
+    """The request that a redirect asks for, if it stays within the origin."""
+    if not response.has_redirect_location:
+        return None
+    here, method, status = request.url, request.method, response.status_code
+    try:
+        there = here.join(response.headers["location"])
+    except (httpx.InvalidURL, ValueError):
+        return None
+    if (there.scheme, there.userinfo, there.netloc) != (here.scheme, here.userinfo, here.netloc):
+        return None
+    if (status == 303 and method != "HEAD") or (status in (301, 302) and method == "POST"):
+        headers = {name: value for name, value in request.headers.items() if not name.startswith("content-")}
+        return httpx.Request("GET", there, headers=headers)
+    return httpx.Request(method, there, headers=request.headers, content=request.content)
 
 
 def _mask_log(record: logging.LogRecord) -> bool:
-    """httpx logs each URL, and a query can hold a key."""
+    """An `httpx.AsyncClient` logs each URL, and a query can hold a key."""
     if (ctx := current_call.get()) and ctx.secrets:
         record.msg, record.args = mask_text(record.getMessage(), ctx.secrets), None
     return True

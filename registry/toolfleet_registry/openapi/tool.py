@@ -1,9 +1,10 @@
 """One operation as a tool."""
 
 import copy
-from contextlib import nullcontext
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self, Unpack
+
+import httpx
 
 from toolfleet_registry.context import RunContext, current_call
 from toolfleet_registry.errors import InvalidCall, ToolAuthRequired, ToolfleetError
@@ -34,8 +35,6 @@ class OpenAPITool(BaseTool):
         **policy: Unpack[PolicyOptions],
     ) -> None:
         super().__init__(name, operation.description, **policy)
-        if self.policy.process:
-            raise ValueError(f"{name}: process=True can only be given to @tool or FunctionTool")
         self.method = operation.method
         self.path = operation.path
         self.retry_timeouts = operation.method in IDEMPOTENT_METHODS
@@ -60,10 +59,13 @@ class OpenAPITool(BaseTool):
         credential, own = ctx.credential, self._endpoint.client
         request = self._route().request(arguments, credential)
         repeatable = self.retry_timeouts or self.policy.idempotent
-        async with nullcontext(own) if own else shared_client() as client:
-            return await exchange(
-                client, request, self._masked(ctx), repeatable=repeatable, has_credential=bool(credential)
-            )
+        if own is None:
+            async with shared_client() as client:
+                return await exchange(client.send, request, self._masked(ctx), repeatable=repeatable)
+        # The call's credential wins over the client's own `auth`.
+        auth = None if credential else httpx.USE_CLIENT_DEFAULT
+        send = partial(own.send, stream=True, auth=auth, follow_redirects=False)
+        return await exchange(send, request, self._masked(ctx), repeatable=repeatable)
 
     async def execute(self, ctx: RunContext | None = None, /, **kwargs: Any) -> Any:
         """Send the request once. Returns parsed JSON, else text. A failure is a string starting `error:`."""

@@ -27,6 +27,33 @@ async def test_the_request_reaches_the_wire_as_written_and_no_cookie_is_kept():
     assert requests[1].endswith('{"a":"é"}'.encode()) and b"session" not in requests[1]
 
 
+async def test_the_proxy_variables_are_honoured(monkeypatch):
+    async with (
+        loopback(lambda request, writer: http(b"proxied")) as (proxy, _),
+        loopback(lambda request, writer: http(b"direct")) as (url, _),
+    ):
+        tools = openapi_toolset(operation(), base_url=url)
+        monkeypatch.setenv("http_proxy", proxy)
+        for exempt, content in (("", "proxied"), ("127.0.0.1", "direct")):
+            monkeypatch.setenv("no_proxy", exempt)
+            assert await call(tools) == content
+            await tools[0].aclose()
+
+
+async def test_see_other_is_fetched_without_the_body():
+    def answer(request, writer):
+        return (
+            http()
+            if request.startswith(b"GET /receipt ")
+            else http(b"", "Location: receipt", status="303 See")
+        )
+
+    async with loopback(answer) as (url, requests):
+        tools = openapi_toolset(operation("post", requestBody=body(record(a=STRING))), base_url=url)
+        assert await call(tools, {"a": "b"}) == "done"
+    assert b"content-" not in requests[1].lower()
+
+
 async def test_connections_are_not_capped():
     everyone = asyncio.Barrier(150)
 
