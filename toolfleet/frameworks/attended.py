@@ -1,0 +1,58 @@
+"""Runs one call for a caller that never learns the batch's id, so the batch must end with its wait."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import anyio
+
+from toolfleet_broker.batch import AsyncBatch
+from toolfleet_broker.client import client_for
+from toolfleet_broker.errors import BatchNotFound, FleetUnavailable
+from toolfleet_broker.fleet import AsyncFleet
+from toolfleet_broker.submission import BatchOptions, Submission
+from toolfleet_registry.results import Results, ToolResult
+
+log = logging.getLogger("toolfleet.client")
+
+
+async def run_attended(
+    fleet: AsyncFleet,
+    call: dict[str, Any],
+    options: BatchOptions,
+    wait: Callable[[AsyncBatch], Awaitable[Results]] = AsyncBatch.wait,
+) -> ToolResult:
+    """Submit a call and wait. If the wait is cancelled or fails, cancel the call and its approval."""
+    submission = await fleet.prepare([call], options)
+    storing = asyncio.create_task(_store(submission))
+    try:
+        # Redis may apply a submit that was cut short, and then after the cancel that was meant for it.
+        await asyncio.shield(storing)
+        return (await wait(fleet.batch(submission.id)))[0]
+    except (Exception, asyncio.CancelledError):
+        with anyio.CancelScope(shield=True):
+            await _withdraw(fleet, submission, storing)
+        raise
+
+
+async def _store(submission: Submission) -> None:
+    submission.id, _ = await client_for(submission.settings).submitter.submit(submission)
+
+
+async def _withdraw(fleet: AsyncFleet, submission: Submission, storing: asyncio.Task[None]) -> None:
+    name = submission.calls[0].name
+    while True:
+        try:
+            await asyncio.wait([storing])
+            await fleet.batch(submission.id).cancel()
+            log.info("cancelled batch %s (%r), whose caller stopped waiting", submission.id, name)
+        except asyncio.CancelledError:
+            continue  # A framework cancels a task, and then asyncio.run() does again as it ends.
+        except BatchNotFound:
+            pass
+        except FleetUnavailable as error:
+            log.error(
+                "batch %s (%r) could not be cancelled and may still run: %s", submission.id, name, error
+            )
+        return
