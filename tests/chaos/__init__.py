@@ -1,0 +1,1 @@
+"""Faults on real processes. docs/guarantees.md says what each test proves."""

@@ -1,0 +1,129 @@
+"""Prints how long scripts hold Redis at the limits, and how long recovery takes at default settings."""
+
+import argparse
+import random
+import tempfile
+import time
+from collections import defaultdict
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+
+from tests.chaos.rig import DEFAULTS, Rig
+from tests.processes import RedisServer, wait_until
+from toolfleet_broker import scripts
+from toolfleet_broker.settings import Settings
+
+SCRIPTS = {scripts.script(path.stem).sha: path.stem for path in Path(scripts.__file__).parent.glob("*.lua")}
+PATIENCE = 600
+DEFAULT_SLOTS = Settings().concurrency
+
+
+@contextmanager
+def longest(rig, title):
+    """Print the slowest commands of the block, as longest and median of those that took over 1 ms."""
+    client, times = rig.redis.client, defaultdict(list)
+    client.slowlog_reset()
+    yield
+    # Read raw, because the client's parser can't decode arguments that SLOWLOG cut short.
+    for _, _, micros, command, *_ in client.execute_command("SLOWLOG", "GET", -1, NEVER_DECODE=True):
+        word = command[0].decode().lower()
+        if word != "slowlog":
+            times[SCRIPTS[command[1].decode()] if word == "evalsha" else word].append(micros / 1000)
+    worst = sorted(times.items(), key=lambda item: -max(item[1]))[:3]
+    shown = [f"{name} {max(ms):.1f} ({sorted(ms)[len(ms) // 2]:.1f}, n={len(ms)})" for name, ms in worst]
+    print(f"{title:<48}{'; '.join(shown) or 'all under 1'}", flush=True)
+
+
+def calls(name, count=10_000, **arguments):
+    return [{"id": "m", "name": name, "arguments": arguments}] * count
+
+
+def wait_running(batch):
+    wait_until(lambda: batch.status().counts.get("running", 0) >= DEFAULT_SLOTS, PATIENCE)
+
+
+def batches(rig):
+    fleet, worker = rig.fleet, rig.worker()
+    with longest(rig, "10,000 calls: submit, run, read"):
+        assert all(result.ok for result in fleet.run(calls("again")))
+    with longest(rig, "32 MiB in 32 calls"):
+        assert all(result.ok for result in fleet.run(calls("echo", 32, value="x" * (2**20 - 100))))
+    with longest(rig, "32 MiB in 10,000 calls"):
+        assert all(result.ok for result in fleet.run(calls("echo", value="x" * 3300)))
+    wait_running(batch := fleet.submit(calls("again", seconds=PATIENCE)))
+    with longest(rig, "cancel 10,000 calls, 1,000 of them running"):
+        batch.cancel()
+        wait_until(lambda: not rig.redis.client.exists(f"{rig.site.namespace}:depth"))
+    with longest(rig, "deadline of 10,000 calls"):
+        fleet.run(calls("again", seconds=PATIENCE), deadline=2)
+    wait_running(batch := fleet.submit(calls("once", DEFAULT_SLOTS, seconds=PATIENCE)))
+    with longest(rig, "recover 1,000 running calls"):
+        rig.kill(worker)
+        rig.worker()
+        assert {result.status for result in batch.wait(PATIENCE)} == {"lost"}
+
+
+def queue(rig):
+    fleet = rig.fleet
+    rig.worker().stop()
+    with longest(rig, "queue a million calls"):
+        queued = [fleet.submit(calls("echo")) for _ in range(100)]
+    with longest(rig, "a million queued: status, run the first 50,000"):
+        fleet.status()
+        rig.worker()
+        wait_until(lambda: int(rig.redis.client.hget(f"{rig.site.namespace}:depth", "*")) < 950_000, PATIENCE)
+    with longest(rig, "a million queued: cancel all"):
+        for batch in queued:
+            batch.cancel()
+
+
+def approvals(rig):
+    fleet = rig.fleet
+    rig.worker()
+    with longest(rig, "pause 100,000 calls"):
+        paused = [fleet.submit(calls("gated", amount=500)) for _ in range(10)]
+        wait_until(lambda: time.sleep(0.2) or fleet.approvals.count() == 100_000, PATIENCE)
+    with longest(rig, "100,000 pending: list all, consume and decide"):
+        assert len(fleet.approvals.pending()) == 100_000
+        for approval in islice(fleet.approvals.consume("desk"), 500):
+            approval.approve(by="desk")
+        assert not list(fleet.approvals.consume("other", tool="once", timeout=0))
+    with longest(rig, "100,000 pending: cancel all"):
+        for batch in paused:
+            batch.cancel()
+
+
+def recovery(rig):
+    worker, seconds = rig.worker(), []
+    for _ in range(5):
+        held = rig.hold("again", "once")
+        survivor = rig.worker()
+        time.sleep(random.random())  # Anywhere between two renewals.
+        rig.kill(worker)
+        killed = time.monotonic()
+        rig.until(lambda held=held: rig.runs(held) == 3, "the second run")
+        seconds.append(time.monotonic() - killed)
+        rig.fleet.batch(held.id).cancel()
+        worker = survivor
+    print("seconds from kill -9 to the rerun:", *(f"{each:.1f}" for each in seconds))
+
+
+def main():
+    parts = {part.__name__: part for part in (batches, queue, approvals, recovery)}
+    parser = argparse.ArgumentParser(prog="python -m tests.chaos.measure", description=__doc__)
+    parser.add_argument("--only", choices=parts)
+    only = parser.parse_args().only
+    print("Slowest commands in ms: longest (median and number of those over 1 ms)")
+    for name in [only] if only else parts:
+        with tempfile.TemporaryDirectory() as folder:
+            slow = ("--slowlog-log-slower-than", 1000, "--slowlog-max-len", 100_000)
+            server = RedisServer(Path(folder) / "redis", *slow)
+            for each in SCRIPTS.values():
+                server.client.script_load(scripts.script(each).source)
+            with Rig(Path(folder), DEFAULTS, redis=server, url=server.url) as rig:
+                parts[name](rig)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,138 @@
+"""A fleet to do harm to: a durable Redis, workers behind proxies, a load, and the verdict on it all."""
+
+import os
+import signal
+import sys
+import threading
+from contextlib import suppress
+
+from tests.chaos.checker import Checker, read_bodies
+from tests.chaos.journal import Journal
+from tests.chaos.load import Load
+from tests.chaos.proxy import Proxy
+from tests.leaks import leaked_keys
+from tests.processes import RedisServer, Site, wait_until
+from toolfleet_broker.blocking import wait_for
+from toolfleet_broker.reader import Reader
+from toolfleet_broker.settings import Settings
+
+TOOLS = "tests.chaos.tools:registry"
+DURABLE = ("--appendonly", "yes", "--appendfsync", "always")
+DEFAULTS = {"lease": Settings().lease, "grace": Settings().grace}
+TIMING = DEFAULTS if os.environ.get("CHAOS_DEFAULTS") else {"lease": 3.0, "grace": 6.0}
+
+
+class Rig:
+    """With a `url`, everything connects to it and not through a proxy."""
+
+    def __init__(self, folder, timing=TIMING, seed=0, redis=None, url=None):
+        self.redis = redis or RedisServer(folder / "redis", *DURABLE)
+        self.site = Site(url or self.redis.url, folder)
+        self.timing, self.lease, self.harmed = timing, timing["lease"], set()
+        self.journal, self.fleet = Journal(self.site.journal), self.site.fleet()
+        self._url, self._proxies, self._starting = url, [], threading.Lock()
+        self.link = self._proxy()
+        self.load = Load(
+            self.journal, seed, url=url or self.link.url, namespace=self.site.namespace, lease=self.lease
+        )
+        self.latch = str(folder / "latch")
+        """Calls that are given this as `until` run on until `release`."""
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        try:
+            self.load.close()
+        finally:
+            self.site.close()
+            for proxy in self._proxies:
+                proxy.close()
+            self.redis.kill()
+
+    def _proxy(self):
+        self._proxies.append(proxy := Proxy(self.redis.port))
+        return proxy
+
+    def worker(self, mutant=None, wait=True, **settings):
+        """A worker with a `link` of its own. `mutant` names a change in mutants.py."""
+        command = mutant and [sys.executable, "-m", "tests.chaos.mutants", mutant, "worker", TOOLS]
+        link = self._proxy()
+        settings = self.timing | {"url": self._url or link.url} | settings
+        with self._starting:
+            worker = self.site.worker(TOOLS, wait=False, command=command, **settings)
+        worker.link = link
+        return worker.wait_ready() if wait else worker
+
+    def kill(self, worker):
+        self.harmed.add(worker.pid)
+        worker.kill()
+
+    def freeze(self, worker):
+        self.harmed.add(worker.pid)
+        worker.process.send_signal(signal.SIGSTOP)
+
+    def thaw(self, worker):
+        worker.process.send_signal(signal.SIGCONT)
+
+    def cut(self, worker):
+        self.harmed.add(worker.pid)
+        worker.link.cut()
+
+    def hold(self, *names, **options):
+        """Send a batch whose calls run until `release`, and wait until a worker has each."""
+        judged = len(self.journal.find("judging"))
+        sent = self.load.send([self.load.call(name, until=self.latch) for name in names], **options)
+        self.until(
+            lambda: self.runs(sent) + len(self.journal.find("judging")) - judged >= len(names), "the starts"
+        )
+        return sent
+
+    def release(self):
+        open(self.latch, "w").close()
+
+    def runs(self, sent, event="start"):
+        return len(self.journal.find(event, sent.ids))
+
+    def until(self, condition, what):
+        return wait_until(condition, 30 + 4 * self.lease, what)
+
+    def statuses(self, sent):
+        self.until(lambda: sent.ended, "the batch to end")
+        assert sent.error is None
+        return [result.status for result in sent.results]
+
+    def carry_on(self, batches=10):
+        """Wait until the load has seen this many new batches through."""
+        first = len(self.load.batches)
+        self.until(lambda: sum(sent.ended for sent in self.load.batches[first:]) >= batches, "progress")
+
+    def problems(self, patience=None):
+        """End the load, let it drain, and return what broke the guarantees, by kind."""
+        load, client, patience = self.load, self.redis.client, patience or 30 + 4 * self.lease
+        load.stop()
+        with suppress(AssertionError):  # The checker names what is missing.
+            wait_until(lambda: all(sent.ended for sent in load.batches), patience)
+            wait_until(lambda: not leaked_keys(client, self.site.namespace), patience)
+        checker = Checker(self.journal.calls(), self.fleet.approvals.history(limit=None), self.harmed)
+        for sent in load.batches:
+            checker.batch(sent, sent.results and wait_for(self._stored(sent.id)))
+        checker.bodies(load.batches, read_bodies(client, load.bodies))
+        checker.problems["unanswered"] += map(repr, load.errors)
+        checker.problems["leaked"] += leaked_keys(client, self.site.namespace)
+        checker.problems["exited"] += [
+            str(worker.log_path)
+            for worker in self.site.workers
+            if worker.pid not in self.harmed and worker.process.poll()
+        ]
+        return {kind: found for kind, found in checker.problems.items() if found}
+
+    async def _stored(self, batch_id):
+        reader = Reader(batch_id)
+        await reader.read(self.fleet.aio.link)
+        return reader.results()
+
+    def check(self):
+        problems = self.problems()
+        assert not problems, {kind: (len(found), found[:3]) for kind, found in problems.items()}
+        assert self.load.batches

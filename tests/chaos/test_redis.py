@@ -1,0 +1,109 @@
+"""A Redis that restarts, forgets, or fills up."""
+
+import time
+
+import pytest
+
+from tests.chaos import faults
+from toolfleet import BatchNotFound, FleetFull
+
+
+@pytest.mark.parametrize("leases", [0, 1.5])
+def test_everything_carries_on_after_a_restart_and_results_of_the_outage_are_kept(rig, leases):
+    rig.worker(), rig.worker()
+    held = rig.hold("once", "again", "unstarted", then=True)
+    rig.load.start()
+    rig.carry_on()
+    rig.redis.kill()
+    rig.release()
+    rig.until(lambda: rig.runs(held, "end") == 2, "the calls to end during the outage")
+    time.sleep(leases * rig.lease)
+    rig.redis.start()
+    assert rig.statuses(held) == ["ok"] * 3
+    assert rig.statuses(rig.load.send([rig.load.call("gated", amount=502)])) == ["ok"]
+    rig.check()
+
+
+def test_a_stall_of_redis_ends_no_lease(rig):
+    rig.worker(), rig.worker()
+    held = rig.hold("once")
+    rig.load.start()
+    rig.carry_on()
+    faults.stall_redis(rig, 1.5 * rig.lease)
+    rig.carry_on()
+    rig.release()
+    assert rig.statuses(held) == ["ok"]
+    rig.check()
+
+
+@pytest.mark.parametrize("fault", [faults.kill_clients, faults.flush_scripts], ids=lambda it: it.__name__)
+def test_closed_connections_and_forgotten_scripts_cost_nothing(rig, fault):
+    rig.worker(), rig.worker()
+    rig.load.start(rate=300)
+    for _ in range(10):
+        rig.carry_on(3)
+        fault(rig)
+    rig.check()
+
+
+def test_a_full_redis_refuses_a_submit_whole_and_drains_what_it_accepted(rig):
+    rig.worker()
+    held = rig.hold("once", "unstarted", then=True)
+    rig.load.start()
+    rig.carry_on()
+    waiting = rig.load.send([rig.load.call("limited", until=rig.latch) for _ in range(50)])
+    rig.until(lambda: rig.runs(waiting), "the batch to be accepted")
+    refused = [rig.load.call("once") for _ in range(5000)]
+    with faults.out_of_memory(rig):
+        for calls in (refused[:3], refused):
+            with pytest.raises(FleetFull, match="out of memory"):
+                rig.fleet.submit(calls)
+        rig.release()
+        assert rig.statuses(held) + rig.statuses(waiting) == ["ok"] * 52
+        rig.until(lambda: not rig.redis.client.keys("*:batch:*-then"), "the bodies to be sent")
+        rig.until(lambda: rig.fleet.approvals.count() == 0, "the approvals to be decided")
+    rig.carry_on()
+    rig.check()
+    assert not rig.journal.find("start", [call["id"] for call in refused])
+    assert not rig.redis.client.keys("*:staging:*")
+
+
+def test_a_worker_recovers_calls_while_redis_is_full(rig):
+    victim = rig.worker()
+    held = rig.hold("once", "again")
+    with faults.out_of_memory(rig):
+        rig.kill(victim)
+        rig.worker()
+        rig.release()
+        assert rig.statuses(held) == ["lost", "ok"]
+    rig.check()
+
+
+def test_a_waiter_gets_an_error_when_its_batch_is_gone(rig):
+    rig.worker()
+    gone = rig.hold("once", "unstarted")
+    rig.load.start()
+    rig.redis.client.delete(f"{rig.site.namespace}:batch:{gone.id}")
+    rig.until(lambda: gone.ended, "the waiter to notice")
+    assert isinstance(gone.error, BatchNotFound)
+    rig.release()
+    rig.carry_on()
+    assert rig.runs(gone) == 1
+    rig.load.batches.remove(gone)
+    # Only the batch knew the name under which its `key` is stored.
+    for alias in rig.redis.client.keys("*:key:*"):
+        if rig.redis.client.get(alias) == gone.id:
+            rig.redis.client.delete(alias)
+    rig.check()
+
+
+def test_the_fleet_starts_afresh_after_redis_lost_everything(rig):
+    rig.worker()
+    gone = rig.hold("once", "again")
+    rig.redis.client.flushall()
+    rig.until(lambda: gone.ended and rig.runs(gone, "cancelled") == 2, "waiter and worker to notice")
+    assert isinstance(gone.error, BatchNotFound)
+    rig.load.batches.remove(gone)
+    rig.load.start()
+    assert rig.statuses(rig.load.send([rig.load.call("gated", amount=502)])) == ["ok"]
+    rig.check()
