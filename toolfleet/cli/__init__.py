@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from toolfleet.cli import demo, run, status, tools, worker
+from toolfleet.cli import approvals, batch, demo, mcp, run, serve, status, token, tools, worker
 from toolfleet.cli.exits import exit_code_for
 
 app = typer.Typer(
@@ -14,8 +14,19 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for command in (demo.demo, worker.worker, run.run, tools.tools, status.status, status.doctor):
+for command in (
+    demo.demo,
+    worker.worker,
+    serve.serve,
+    mcp.mcp,
+    run.run,
+    tools.tools,
+    status.status,
+    status.doctor,
+):
     app.command()(command)
+for group in (approvals.app, batch.app, token.app):
+    app.add_typer(group)
 
 
 def main() -> None:

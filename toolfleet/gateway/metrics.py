@@ -1,0 +1,76 @@
+"""Prometheus metrics. They are read from Redis at each scrape, so every replica reports the whole fleet."""
+
+from collections.abc import Iterator, Mapping
+from itertools import accumulate
+
+from prometheus_client import Metric, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
+from prometheus_client.utils import floatToGoString
+
+from toolfleet_broker.census import Census, take_census
+from toolfleet_broker.link import Link
+from toolfleet_broker.stats import BUCKETS, ToolCounts, read_counts
+
+_BOUNDS = [*map(floatToGoString, BUCKETS), "+Inf"]
+
+
+class _Scrape(list[Metric]):
+    def collect(self) -> list[Metric]:
+        return self
+
+
+async def read_metrics(link: Link, held: int) -> bytes:
+    census, counts = await take_census(link), await read_counts(link)
+    own = GaugeMetricFamily(
+        "toolfleet_gateway_waiting_requests", "Long polls and streams on this replica.", held
+    )
+    return generate_latest(_Scrape([*_fleet(census), *_queues(census), *_attempts(counts), own]))
+
+
+def _gauge(name: str, text: str, label: str, values: Mapping[str, float]) -> Metric:
+    family = GaugeMetricFamily(f"toolfleet_{name}", text, labels=[label])
+    for key, value in values.items():
+        family.add_metric([key], value)
+    return family
+
+
+def _fleet(census: Census) -> Iterator[Metric]:
+    workers = census.workers
+    for name, text, value in (
+        ("workers", "Running workers.", len(workers)),
+        ("slots", "Calls that the workers can run at once.", sum(each.concurrency for each in workers)),
+        ("running_calls", "Calls that hold a slot.", sum(each.running for each in workers)),
+        ("pending_approvals", "Approvals that wait for a decision.", census.pending_approvals),
+    ):
+        yield GaugeMetricFamily(f"toolfleet_{name}", text, value)
+    depths = dict.fromkeys(census.catalog, 0) | census.depths
+    yield _gauge("tool_waiting_calls", "Calls that wait for a slot or under a limit.", "tool", depths)
+
+
+def _queues(census: Census) -> Iterator[Metric]:
+    queues = census.queues
+    demand = {
+        queue.name: queue.depth + sum(each.running for each in census.workers if queue.name in each.queues)
+        for queue in queues
+    }
+    for name, text, values in (
+        ("demand", "Waiting calls, plus those its workers are running. Autoscale on this.", demand),
+        ("waiting_calls", "Calls that wait for a slot or under a limit.", {q.name: q.depth for q in queues}),
+        ("age_seconds", "How long the next call has waited.", {q.name: q.age for q in queues}),
+        ("workers", "Workers that serve the queue.", {q.name: q.workers for q in queues}),
+    ):
+        yield _gauge(f"queue_{name}", text, "queue", values)
+
+
+def _attempts(tools: Mapping[str, ToolCounts]) -> Iterator[Metric]:
+    total = CounterMetricFamily(
+        "toolfleet_attempts", "Attempts, by how they ended.", labels=["tool", "status"]
+    )
+    times = HistogramMetricFamily(
+        "toolfleet_attempt_duration_seconds", "Time of an attempt.", labels=["tool"]
+    )
+    for name, counts in sorted(tools.items()):
+        for status, count in sorted(counts.statuses.items()):
+            total.add_metric([name, status], count)
+        times.add_metric([name], list(zip(_BOUNDS, accumulate(counts.buckets), strict=True)), counts.seconds)
+    yield from (total, times)

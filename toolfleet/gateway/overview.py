@@ -1,0 +1,62 @@
+"""The routes about the fleet as a whole."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+from toolfleet.gateway.batches import Text
+from toolfleet.gateway.metrics import read_metrics
+from toolfleet.gateway.operation import TEXT, Operations, Request
+from toolfleet.gateway.problems import out_of_reach
+from toolfleet_broker.errors import FleetUnavailable
+from toolfleet_broker.stats import FleetStatus
+from toolfleet_broker.tokens import SCOPES, Token
+from toolfleet_registry.schemas import Provider
+
+operations = Operations()
+
+
+class ToolsQuery(Struct, frozen=True, forbid_unknown_fields=True):
+    provider: Annotated[Provider, Meta(description="Whose shape the schemas take.")] = "openai"
+    identity: Annotated[Text, Meta(description="For tools that are offered on a condition.")] = ""
+    session_id: Annotated[Text, Meta(description="For tools that are offered on a condition.")] = ""
+
+
+class Health(Struct):
+    status: Literal["ok"]
+
+
+@operations.add("GET /v1/tools", "submit", "approve")
+async def list_tools(request: Request, query: ToolsQuery) -> list[dict[str, Any]]:
+    """List the tools' schemas, ready for a model's `tools` parameter."""
+    return await request.fleet.tools(
+        query.provider, identity=query.identity or None, session_id=query.session_id or None
+    )
+
+
+@operations.add("GET /v1/status", "approve", "metrics")
+async def get_status(request: Request) -> FleetStatus:
+    """Get the workers, the queues, and each tool's last minute."""
+    return await request.fleet.status()
+
+
+@operations.add("GET /v1/token", *SCOPES)
+async def get_token(request: Request) -> Token:
+    """Get this token's name and scope."""
+    return request.token
+
+
+@operations.add("GET /metrics", *SCOPES, media_type=TEXT)
+async def get_metrics(request: Request) -> bytes:
+    """Get the fleet's metrics, for Prometheus."""
+    return await read_metrics(request.fleet.link, len(request.gateway.holds))
+
+
+@operations.add("GET /healthz")
+async def get_health(request: Request) -> Health:
+    """Check that the gateway reaches Redis."""
+    try:
+        await request.fleet.link.command("PING")
+    except FleetUnavailable as error:
+        raise out_of_reach(error) from None
+    return Health("ok")
