@@ -1,0 +1,66 @@
+import asyncio
+import itertools
+
+import pytest
+
+from tests.frameworks import drivers
+from tests.processes import RedisServer
+from tests.tools import call
+from toolfleet import AsyncFleet, ToolfleetError
+from toolfleet.frameworks.attended import run_attended
+from toolfleet.frameworks.langchain import fleet_tools
+
+
+def test_bad_arguments_are_refused_where_they_are_given(fleet):
+    with pytest.raises(TypeError, match="unknown option 'key'"):
+        fleet_tools(fleet, key="one for every call")
+    with pytest.raises(ValueError, match="identity must be a string"):
+        fleet_tools(fleet, identity=7)
+    with pytest.raises(TypeError, match="not a str"):
+        fleet_tools("redis://localhost")
+
+
+def test_listing_before_the_first_worker_says_so(site):
+    with pytest.raises(ToolfleetError, match="no worker has advertised"):
+        fleet_tools(site.fleet())
+
+
+def test_fixed_options_reach_the_listing_and_the_calls(fleet):
+    tools = {tool.name: tool for tool in fleet_tools(fleet, identity="admin", retries=1)}
+    assert tools["admin_only"].invoke({"to": "bo"}) == "sent to bo"
+    message = tools["flaky"].invoke(
+        {"type": "tool_call", "id": "a", "name": "flaky", "args": {"failures": 1}}
+    )
+    assert (message.status, message.artifact["attempts"]) == ("success", 2)
+
+
+async def test_pydantic_ai_lists_tools_for_each_runs_identity(fleet):
+    assert "admin_only" in (await drivers.pydantic(fleet, user="admin"))[0]
+
+
+async def test_cancellation_at_any_moment_leaves_no_call_waiting(site):
+    fleet = site.fleet()  # With no worker, a call that was left behind stays queued.
+    for turns in itertools.chain(range(40), range(40)):
+        running = asyncio.create_task(run_attended(fleet.aio, call("refund"), {}))
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        while running.cancel():
+            await asyncio.sleep(0)
+        assert running.cancelled()
+        assert sum(queue.depth for queue in (await fleet.aio.status()).queues) == 0
+
+
+async def test_a_call_that_cannot_be_cancelled_is_logged_with_its_batch(tmp_path, caplog):
+    server, stored = RedisServer(tmp_path), []
+
+    async def lose_redis(batch):
+        stored.append(batch.id)
+        server.kill()
+        raise asyncio.CancelledError
+
+    try:
+        with pytest.raises(asyncio.CancelledError):
+            await run_attended(AsyncFleet(server.url, connect_timeout=1), call("refund"), {}, lose_redis)
+    finally:
+        server.kill()
+    assert f"batch {stored[0]} ('refund') could not be cancelled" in caplog.text

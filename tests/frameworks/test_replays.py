@@ -1,0 +1,79 @@
+"""A replayed call runs once. Two calls that only look alike both run."""
+
+import pytest
+from langchain_core.tools import tool
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.types import Command, RetryPolicy, interrupt
+from pydantic_ai import ModelMessagesTypeAdapter
+
+from tests.frameworks import drivers
+from tests.frameworks.waiting import eventually
+from toolfleet.frameworks.langchain import fleet_tools
+from toolfleet.frameworks.replays import Repeats
+
+EMAIL = ("call_0", "send_email", {"to": "ann"})
+THREAD = {"configurable": {"thread_id": "1"}}
+
+
+@pytest.mark.parametrize("agent", [drivers.langgraph, drivers.pydantic])
+async def test_a_model_that_reuses_an_id_gets_every_call_run(agent, fleet, served):
+    for _ in range(2):
+        await agent(fleet, [EMAIL, EMAIL], [EMAIL], [EMAIL])
+    assert served.entries() == ["email ann"] * 8
+
+
+@pytest.mark.parametrize("setback", ["interrupt", "retry"])
+def test_a_langgraph_node_that_runs_again_does_not_repeat_its_calls(setback, fleet, served):
+    (send,) = [tool for tool in fleet_tools(fleet) if tool.name == "send_email"]
+    executions = []
+
+    def node(state):
+        executions.append([send.invoke({"to": "ann"}), send.invoke({"to": "ann"})])
+        if setback == "interrupt":
+            interrupt("go on?")
+        elif len(executions) == 1:
+            raise ConnectionError
+
+    graph = StateGraph(MessagesState).add_node(node, retry_policy=RetryPolicy(0.001, jitter=False))
+    graph = graph.add_edge(START, "node").compile(InMemorySaver())
+    graph.invoke({"messages": []}, THREAD)
+    if setback == "interrupt":
+        graph.invoke(Command(resume="yes"), THREAD)
+    assert executions == [["sent to ann"] * 2] * 2
+    assert served.entries() == ["email ann"] * 2
+
+
+async def test_a_langgraph_thread_resumed_after_a_failed_step_gets_the_first_result(fleet, served):
+    failures = [RuntimeError("the process died")]
+
+    @tool
+    async def fragile():
+        """Fail once, after the email has gone."""
+        await eventually(served.entries)
+        if failures:
+            raise failures.pop()
+        return "fine"
+
+    graph = drivers.graph_of(
+        [*fleet_tools(fleet), fragile], [[EMAIL, ("f", "fragile", {})]], checkpointer=InMemorySaver()
+    )
+    with pytest.raises(RuntimeError):
+        await graph.ainvoke({"messages": ["hi"]}, THREAD)
+    assert drivers.answers_in(await graph.ainvoke(None, THREAD)) == [("sent to ann", False), ("fine", False)]
+    assert served.entries() == ["email ann"]
+
+
+async def test_a_pydantic_ai_run_resumed_from_its_history_gets_the_first_result(fleet, served):
+    agent = drivers.pydantic_agent(fleet, [[EMAIL]], {})
+    stored = ModelMessagesTypeAdapter.dump_json((await agent.run("hi", deps="ann")).all_messages()[:2])
+    resumed = await agent.run(message_history=ModelMessagesTypeAdapter.validate_json(stored), deps="ann")
+    assert drivers.returns_in(resumed) == [("sent to ann", False)]
+    assert served.entries() == ["email ann"]
+
+
+def test_an_execution_whose_count_was_forgotten_gets_no_key():
+    repeats = Repeats(remembered=1)
+    assert [repeats.number("a", 1.0, 1), repeats.number("a", 1.0, 1)] == ["a-0", "a-1"]
+    assert repeats.number("b", 2.0, 1) == "b-0"
+    assert repeats.number("a", 1.0, 1) is None

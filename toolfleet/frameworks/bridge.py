@@ -1,0 +1,57 @@
+"""What every framework's module needs of a fleet: its schemas, and one call on the application's terms."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Generic, TypedDict, TypeVar, cast
+
+from toolfleet.frameworks.attended import run_attended
+from toolfleet_broker.blocking import Fleet
+from toolfleet_broker.fleet import AsyncFleet
+from toolfleet_broker.submission import BatchOptions, check_options
+from toolfleet_registry.approval import Approver
+from toolfleet_registry.errors import ToolfleetError
+from toolfleet_registry.results import ToolResult
+
+ContextT = TypeVar("ContextT")
+
+_PER_RUN = ("identity", "session_id", "state")
+
+
+class CallOptions(TypedDict, Generic[ContextT], total=False):
+    """A batch's options. Each of the first three may be a function of the framework's context."""
+
+    identity: str | Callable[[ContextT], str | None] | None
+    session_id: str | Callable[[ContextT], str | None] | None
+    state: Mapping[str, Any] | Callable[[ContextT], Mapping[str, Any] | None] | None
+    timeout: float | None
+    retries: int | None
+    deadline: float | None
+    approver: Approver
+
+
+class Bridge(Generic[ContextT]):
+    def __init__(self, fleet: Fleet | AsyncFleet, options: CallOptions[ContextT]) -> None:
+        if not isinstance(fleet, Fleet | AsyncFleet):
+            raise TypeError(f"expected a Fleet or an AsyncFleet, not a {type(fleet).__name__}")
+        given: dict[str, Any] = dict(options)
+        if unknown := sorted(given.keys() - CallOptions.__annotations__.keys()):
+            raise TypeError(
+                f"unknown option {unknown[0]!r}; the options are {', '.join(CallOptions.__annotations__)}"
+            )
+        self._fleet = fleet.aio if isinstance(fleet, Fleet) else fleet
+        self._per_run = {name: given.pop(name) for name in _PER_RUN if callable(given.get(name))}
+        self._fixed = cast(BatchOptions, given)
+        check_options(self._fixed)
+
+    def options(self, context: ContextT) -> BatchOptions:
+        return cast(BatchOptions, self._fixed | {name: read(context) for name, read in self._per_run.items()})
+
+    async def schemas(self, options: BatchOptions | None = None) -> list[dict[str, Any]]:
+        """Each tool's `name`, `description` and `parameters`; by default, for the options that are fixed."""
+        given: Mapping[str, Any] = self._fixed if options is None else options
+        tools = await self._fleet.tools(**{name: given.get(name) for name in _PER_RUN})
+        if not tools and not (await self._fleet.status()).tools:
+            raise ToolfleetError("no worker has advertised a tool yet; start one with `toolfleet worker`")
+        return [tool["function"] for tool in tools]
+
+    async def call(self, call_id: str | None, name: str, arguments: Any, options: BatchOptions) -> ToolResult:
+        return await run_attended(self._fleet, {"id": call_id, "name": name, "arguments": arguments}, options)

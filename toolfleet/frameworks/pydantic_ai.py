@@ -1,0 +1,66 @@
+"""The fleet's tools for Pydantic AI."""
+
+from typing import Any, Unpack
+
+from pydantic_ai import AbstractToolset, ModelResponse, RunContext, ToolDefinition, ToolsetTool
+from pydantic_ai.exceptions import ToolFailed
+from pydantic_core import SchemaValidator, core_schema
+
+from toolfleet.frameworks.bridge import Bridge, CallOptions
+from toolfleet.frameworks.replays import replay_key
+from toolfleet_broker.blocking import Fleet
+from toolfleet_broker.fleet import AsyncFleet
+
+_AN_OBJECT = SchemaValidator(core_schema.dict_schema())  # The worker validates the rest.
+
+
+class FleetToolset(AbstractToolset[Any]):
+    """Lists the fleet's tools before each model request, so it follows deploys and `Step` conditions."""
+
+    def __init__(
+        self,
+        fleet: Fleet | AsyncFleet,
+        *,
+        id: str = "toolfleet",
+        **options: Unpack[CallOptions[RunContext[Any]]],
+    ) -> None:
+        self._bridge = Bridge(fleet, options)
+        self._id = id
+
+    @property
+    def id(self) -> str:
+        return self._id
+
+    async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
+        return {
+            s["name"]: ToolsetTool(
+                toolset=self,
+                tool_def=ToolDefinition(
+                    name=s["name"], description=s["description"], parameters_json_schema=s["parameters"]
+                ),
+                max_retries=ctx.max_retries,
+                args_validator=_AN_OBJECT,
+            )
+            for s in await self._bridge.schemas(self._bridge.options(ctx))
+        }
+
+    async def call_tool(
+        self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
+    ) -> str:
+        options = self._bridge.options(ctx)
+        options["key"] = _key(ctx, name, tool_args, options.get("identity"))
+        result = await self._bridge.call(ctx.tool_call_id, name, tool_args, options)
+        if not result.ok:
+            # ModelRetry would ask the model to try a denied refund again, and end the run at its limit.
+            raise ToolFailed(result.content)
+        return result.content
+
+
+def _key(ctx: RunContext[Any], *call: object) -> str | None:
+    """A run that resumes from a history makes the calls of its last response again."""
+    responses = [message for message in ctx.messages if isinstance(message, ModelResponse)]
+    if not responses or (last := responses[-1]).run_id is None:
+        return None
+    if [part.tool_call_id for part in last.tool_calls].count(ctx.tool_call_id or "") != 1:
+        return None
+    return replay_key(last.run_id, len(responses), last.timestamp, ctx.tool_call_id, *call)
