@@ -35,12 +35,12 @@ class Checker:
         self._approvals = {approval.call_id: approval for approval in approvals}
 
     def batch(self, sent, stored):
-        """`stored` is every result that the ledger holds for it now."""
+        """`stored` is the index and status of every result that the ledger holds for it now."""
         if sent.results is None:
             self.problems["unanswered"].append(f"{sent.key} ({sent.id}): {sent.error!r}")
         elif [result.id for result in sent.results] != sent.ids:
             self.problems["wrong"].append(f"{sent.key}: not one result a call, in order")
-        elif list(stored) != list(sent.results):
+        elif stored != [(result.index, result.status) for result in sent.results]:
             self.problems["wrong"].append(f"{sent.key}: the ledger changed after the batch ended")
         results = {result.id: result for result in sent.results or ()}
         stoppable = sent.cancel_after is not None or "deadline" in sent.options

@@ -1,5 +1,7 @@
 """A fleet to do harm to: a durable Redis, workers behind proxies, a load, and the verdict on it all."""
 
+import gc
+import json
 import os
 import signal
 import sys
@@ -12,8 +14,6 @@ from tests.chaos.load import Load
 from tests.chaos.proxy import Proxy
 from tests.leaks import leaked_keys
 from tests.processes import RedisServer, Site, wait_until
-from toolfleet_broker.blocking import wait_for
-from toolfleet_broker.reader import Reader
 from toolfleet_broker.settings import Settings
 
 TOOLS = "tests.chaos.tools:registry"
@@ -44,6 +44,7 @@ class Rig:
     def __exit__(self, *_):
         try:
             self.load.close()
+            gc.collect()  # A Celery result that is collected after its Redis has gone blocks its thread.
         finally:
             self.site.close()
             for proxy in self._proxies:
@@ -116,7 +117,7 @@ class Rig:
             wait_until(lambda: not leaked_keys(client, self.site.namespace), patience)
         checker = Checker(self.journal.calls(), self.fleet.approvals.history(limit=None), self.harmed)
         for sent in load.batches:
-            checker.batch(sent, sent.results and wait_for(self._stored(sent.id)))
+            checker.batch(sent, sent.id and self._stored(sent.id))
         checker.bodies(load.batches, read_bodies(client, load.bodies))
         checker.problems["unanswered"] += map(repr, load.errors)
         checker.problems["leaked"] += leaked_keys(client, self.site.namespace)
@@ -127,10 +128,10 @@ class Rig:
         ]
         return {kind: found for kind, found in checker.problems.items() if found}
 
-    async def _stored(self, batch_id):
-        reader = Reader(batch_id)
-        await reader.read(self.fleet.aio.link)
-        return reader.results()
+    def _stored(self, batch_id):
+        fields = self.redis.client.hgetall(f"{self.site.namespace}:batch:{batch_id}")
+        chunks = [fields[f"o{number + 1}"] for number in range(int(fields.get("chunks", 0)))]
+        return sorted((record[0], record[1]) for record in json.loads(f"[{','.join(chunks)}]"))
 
     def check(self):
         problems = self.problems()

@@ -92,7 +92,9 @@ def soak(server, site, calls):
     left, growth = left_over(server, site), memory[-1] / memory[1]
     print(f"worker memory grew {growth - 1:.1%} after the first fifth")
     print(f"{len(left)} keys of batches and approvals are left", *left[:10])
-    print("the fleet's own keys:", *sorted(key.removeprefix(site.namespace) for key in server.client.keys("*")))
+    print(
+        "the fleet's own keys:", *sorted(key.removeprefix(site.namespace) for key in server.client.keys("*"))
+    )
     return not left and growth <= MOST_GROWTH
 
 

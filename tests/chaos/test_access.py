@@ -52,7 +52,7 @@ def test_tls_and_a_password_work_and_a_wrong_password_or_certificate_is_refused(
     with Rig(tmp_path, redis=server, url=f"{url}&ssl_ca_certs={cert}") as rig:
         use_everything(rig)
         with pytest.raises(FleetUnavailable, match="refused this user or password"):
-            rig.site.fleet(url=rig.site.url.replace("word", "wrong")).status()
+            rig.site.fleet(url=rig.site.url.replace("%2Fword", "%2Fwrong")).status()
         with pytest.raises(FleetUnavailable, match="CERTIFICATE_VERIFY_FAILED"):
             rig.site.fleet(url=url, connect_timeout=1).status()
 

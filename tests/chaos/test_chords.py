@@ -15,6 +15,7 @@ def app(rig):
     """A user's Celery app. No worker takes its tasks, so every body that is sent stays to be counted."""
     with celery.Celery("user", broker=rig.redis.url, backend=rig.redis.url, set_as_current=False) as app:
         app.conf.task_default_queue = "bodies"
+        app.conf.result_backend_transport_options = {"retry_policy": {"max_retries": 0}}
         yield app
 
 
@@ -82,10 +83,12 @@ def test_doubled_header_messages_make_one_run_and_one_body(rig, app):
 
 
 def test_header_messages_wait_while_redis_is_full(rig, app):
-    calls = [rig.load.call("once") for _ in range(3)]
+    worker, calls = rig.worker(lease=30), [rig.load.call("once") for _ in range(3)]
+    rig.until(lambda: rig.redis.client.info("clients")["blocked_clients"], "Celery to wait for messages")
+    worker.link.cut()
     send_chord(rig, app, calls)
     with faults.out_of_memory(rig):
-        rig.worker()
+        worker.link.heal()
         rig.until(lambda: "errorstat_OOM" in rig.redis.client.info("errorstats"), "a refused write")
         time.sleep(1)
     assert bodies(rig, calls) == [all_ok(calls)]

@@ -1,0 +1,58 @@
+"""A batch is submitted from outside Python, paused, approved in the browser, and gathered."""
+
+import json
+import re
+import signal
+import subprocess
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.data import ROOT
+from tests.gateway.gateways import Gateway
+from tests.processes import TOOLFLEET, Site, Worker, clean_env, wait_until
+
+
+@pytest.fixture(scope="module")
+def shop(redis_server, tmp_path_factory):
+    site = Site(redis_server.url, tmp_path_factory.mktemp("shop"))
+    try:
+        worker = site.worker("toolfleet.demo_shop:registry", wait=False)
+        gateway = Gateway(site)
+        worker.wait_ready()
+        yield gateway
+        gateway.close_clients()
+    finally:
+        site.close()
+
+
+@pytest.mark.parametrize(("program", "script"), [("sh", "client.sh"), ("node", "client.mjs")])
+def test_an_example_client_gets_its_results_after_an_approval_in_the_browser(page, shop, program, script):
+    page.goto(f"{shop.url}/#token={shop.client('approve').token}")
+    env = clean_env(TOOLFLEET_GATEWAY=shop.url, TOOLFLEET_TOKEN=shop.client("submit").token, no_proxy="*")
+    with subprocess.Popen(
+        [program, ROOT / "examples/http" / script], env=env, stdout=subprocess.PIPE
+    ) as client:
+        try:
+            expect(page.get_by_role("article")).to_contain_text("customer-7")
+            assert client.poll() is None
+            page.get_by_role("button", name="Approve").click()
+            printed = json.loads(client.communicate(timeout=60)[0])
+        finally:
+            client.kill()
+    order, refund = printed["results"] if program == "sh" else printed
+    assert "delivered" in order["content"]
+    assert refund["content"] == "refunded 250.00 on A-1001"
+
+
+def test_the_web_demo_is_decided_in_the_console(page, tmp_path):
+    demo = Worker([*TOOLFLEET, "demo", "--web"], tmp_path / "log", clean_env(), tmp_path)
+    try:
+        page.goto(wait_until(lambda: re.search(r"http://\S+#token=\S+", demo.log))[0])
+        page.get_by_role("button", name="Approve").click()
+        assert "token" not in page.url
+        wait_until(lambda: "refunded 250.00" in demo.log)
+        assert demo.stop(signal.SIGINT) == 0
+        assert "Traceback" not in demo.log
+    finally:
+        demo.kill()
