@@ -1,0 +1,41 @@
+"""SAQ, a job a call, gathered with its own `map`."""
+
+import asyncio
+import sys
+
+import uvloop
+from redis.asyncio import Redis
+from saq import Worker
+from saq.queue.redis import RedisQueue
+
+from benchmarks.systems import NAP, POLL, URL
+
+
+async def echo(ctx, value):
+    return value
+
+
+async def nap(ctx, value):
+    await asyncio.sleep(NAP)
+    return value
+
+
+def open_queue():
+    return RedisQueue(Redis.from_url(URL, max_connections=2000, socket_timeout=None))
+
+
+def command(slots):
+    return [sys.executable, "-m", __name__, str(slots)]
+
+
+def connect():
+    queue = open_queue()
+
+    async def run(tool, values):
+        return await queue.map(tool, [{"value": value} for value in values], timeout=120, poll_interval=POLL)
+
+    return run
+
+
+if __name__ == "__main__":
+    uvloop.run(Worker(open_queue(), [("echo", echo), ("nap", nap)], concurrency=int(sys.argv[1])).start())
