@@ -8,6 +8,8 @@ import sys
 import time
 import uuid
 from contextlib import asynccontextmanager
+from datetime import date
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -107,6 +109,33 @@ def misbehave(how: str):
     raise {"timeout": TimeoutError, "bare": KeyError, "cancelled": asyncio.CancelledError}[how]
 
 
+async def misbehave_async(how: str):
+    misbehave(how)
+
+
+def repeat(text: str, times: int):
+    return text * times
+
+
+def odd_result(kind: str):
+    cycle = []
+    cycle.append(cycle)
+    return {
+        "object": type("Odd", (), {"__str__": lambda self: "an odd thing"})(),
+        "rich": {
+            "day": date(2027, 1, 2),
+            "price": Decimal("1.10"),
+            "line": Line(sku="a", price=1),
+            "set": {1},
+        },
+        "nan": [float("nan")],
+        "surrogate": "a\ud800b",
+        "nested surrogate": {"a": "\udfff"},
+        "bytes": b"\xff",
+        "cycle": cycle,
+    }[kind]
+
+
 def context(ctx):
     return {name: getattr(ctx, name) for name in ("identity", "session_id", "batch_id", "call_id", "deps")}
 
@@ -136,9 +165,9 @@ def token_for(ctx):
 @tool(
     auth=ToolAuth("oauth2", credential_provider=token_for, consent_url="https://id.test/go", scopes=["read"])
 )
-async def whoami(auth_headers, leak: bool = False):
+async def whoami(ctx, auth_headers, leak: bool = False):
     header = auth_headers["Authorization"]
-    note(f"whoami {header}")
+    note(f"whoami {ctx.identity} {header}")
     if leak:
         logging.getLogger("shop").warning("sending %s", header)
         raise RuntimeError(f"upstream refused {header}")
@@ -168,6 +197,13 @@ registry = Registry(
     [
         *(echo, add, send_email, refund, order, flaky, hold, hold_thread, in_child, misbehave),
         *(context, remember, whoami, delegate, delegate_sync),
+        *(misbehave_async, repeat, odd_result),
+        tool(hold, name="strict", timeout=0.05, retries=0),
+        tool(hold_thread, name="hold_idempotent", idempotent=True),
+        tool(hold, name="five_at_once", concurrency=5),
+        tool(hold, name="one_each", concurrency=1, per_identity=True),
+        tool(echo, name="three_a_second", rate_limit="3/s"),
+        tool(echo, name="hourly", rate_limit="1/h", approver="pause"),
         tool(echo, name="shop.lookup"),
         tool(delegate_sync, name="delegate_child", process=True),
         Step(tool(send_email, name="admin_only"), when=is_admin),

@@ -1,25 +1,71 @@
-"""The embedded server: fakeredis on a loopback port, behind a random password."""
+"""The embedded server: fakeredis on a Unix socket."""
 
-import os
+import hashlib
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from socketserver import BaseRequestHandler, ThreadingUnixStreamServer
+from typing import Any
 
-from fakeredis import TcpFakeServer
+import redis
+from fakeredis import FakeRedisConnection, FakeServer
+from fakeredis._clients._tcp_server import encode_reply
+
+
+class _Server(ThreadingUnixStreamServer):
+    request_queue_size = 128
+    daemon_threads = True
+    block_on_close = False
+    redis: FakeServer
+
+
+class _Client(BaseRequestHandler):
+    """fakeredis's own TCP server polls for pushes every 10 ms and drops large replies. This one blocks."""
+
+    server: _Server
+
+    def handle(self) -> None:
+        connection: Any = FakeRedisConnection(server=self.server.redis, protocol=2, socket_timeout=None)
+        fake = connection.get_socket()
+        self._accept_flags(fake)
+        threading.Thread(target=self._reply, args=[connection], daemon=True).start()
+        with suppress(OSError, redis.RedisError):
+            while data := self.request.recv(1 << 20):
+                fake.sendall(data)
+        fake.put_response(EOFError())
+
+    def _reply(self, connection: Any) -> None:
+        with suppress(OSError):
+            while True:
+                try:
+                    reply = connection.read_response(push_request=True, disable_decoding=True)
+                except redis.RedisError as error:
+                    reply = error
+                if isinstance(reply, EOFError):
+                    break
+                self.request.sendall(encode_reply(reply, 2))
+        connection.disconnect()
+
+    def _accept_flags(self, fake: Any) -> None:
+        """fakeredis takes a script's `#!lua` line for code."""
+        run, cache = fake.eval, self.server.redis.script_cache
+
+        def run_without_flags(script: bytes, *args: Any) -> Any:
+            cache[hashlib.sha1(script, usedforsecurity=False).hexdigest().encode()] = script
+            return run(b"--" + script if script.startswith(b"#!") else script, *args)
+
+        fake.eval = run_without_flags
 
 
 @contextmanager
-def embedded_server() -> Iterator[str]:
-    server = TcpFakeServer(("127.0.0.1", 0))
-    server.daemon_threads = True
-    server.RequestHandlerClass = type(
-        "Handler", (server.RequestHandlerClass,), {"disable_nagle_algorithm": True}
-    )
-    password = os.urandom(16).hex()
-    server.fake_server.config[b"requirepass"] = password.encode()
-    threading.Thread(target=server.serve_forever, args=[0.05], name="toolfleet-server", daemon=True).start()
-    try:
-        yield f"redis://:{password}@127.0.0.1:{server.server_address[1]}/0"
-    finally:
-        server.shutdown()
-        server.server_close()
+def embedded_server(socket: Path) -> Iterator[None]:
+    with _Server(str(socket), _Client) as server:
+        server.redis = FakeServer()
+        threading.Thread(
+            target=server.serve_forever, args=[0.05], name="toolfleet-server", daemon=True
+        ).start()
+        try:
+            yield
+        finally:
+            server.shutdown()

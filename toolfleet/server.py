@@ -6,7 +6,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import redis
@@ -17,14 +17,18 @@ from toolfleet_registry.errors import ToolfleetError
 _SUPERVISE = 'folder=$1; shift; "$@" & read _; kill -9 $!; wait; rm -rf "$folder"'
 
 
-def private_server() -> AbstractContextManager[str]:
+@contextmanager
+def private_server() -> Iterator[str]:
     """Gives the URL of a server that only this user can reach, and that keeps nothing on disk."""
-    for name in ("redis-server", "valkey-server"):
-        if (program := shutil.which(name)) and _major_version(program) >= 7:
-            return _real_server(program)
-    from toolfleet.embedded import embedded_server
-
-    return embedded_server()
+    found = filter(None, map(shutil.which, ("redis-server", "valkey-server")))
+    program = next((program for program in found if _major_version(program) >= 7), None)
+    # A socket's path may hold only about 100 bytes, which TMPDIR alone can use up.
+    with tempfile.TemporaryDirectory(prefix="toolfleet-", dir="/tmp") as folder:
+        socket = Path(folder) / "redis.sock"
+        if program is None:
+            from toolfleet.embedded import embedded_server
+        with _real_server(program, socket) if program else embedded_server(socket):
+            yield f"unix://{socket}"
 
 
 def _major_version(program: str) -> int:
@@ -35,12 +39,10 @@ def _major_version(program: str) -> int:
 
 
 @contextmanager
-def _real_server(program: str) -> Iterator[str]:
-    # A socket's path may hold only about 100 bytes, which TMPDIR alone can use up.
-    folder = Path(tempfile.mkdtemp(prefix="toolfleet-", dir="/tmp"))
-    socket, log = folder / "redis.sock", folder / "redis.log"
+def _real_server(program: str, socket: Path) -> Iterator[None]:
+    folder, log = socket.parent, socket.with_name("redis.log")
     options = ["--port", "0", "--unixsocket", socket, "--save", "", "--dir", folder, "--logfile", log]
-    command = ["sh", "-c", _SUPERVISE, "sh", folder, program, *options]
+    command = ["/bin/sh", "-c", _SUPERVISE, "sh", folder, program, *options]
     quiet = subprocess.DEVNULL
     with subprocess.Popen(
         [str(part) for part in command],
@@ -56,7 +58,7 @@ def _real_server(program: str) -> Iterator[str]:
                     f"{program} did not start: {log.read_text()[-500:] if log.exists() else ''}"
                 )
             time.sleep(0.005)
-        yield url
+        yield
 
 
 def _answers(url: str) -> bool:

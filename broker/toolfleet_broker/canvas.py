@@ -16,6 +16,18 @@ CALL_TASK = "toolfleet.call"
 SUBMIT_TASK = "toolfleet.submit"
 
 
+class SentCall(msgspec.Struct):
+    """The one argument of `toolfleet.call`. It travels as text, which Celery need not copy or convert."""
+
+    id: str
+    name: str
+    arguments: str
+    problem: str | None
+    options: dict[str, Any]
+    home: Home
+    trace: dict[str, str] | None
+
+
 def call_signature(settings: Settings, call: Any, options: BatchOptions, app: Any) -> Signature:
     """A signature of `toolfleet.call` that carries the call, its options, and where its result belongs."""
     if options.get("approver") not in (None, "auto", "deny", "pause") or options.get("then") is not None:
@@ -31,15 +43,15 @@ def call_signature(settings: Settings, call: Any, options: BatchOptions, app: An
         app = app_at(settings, msgspec.structs.replace(home, broker={}), waits=True)
     (read,) = batch.calls
     sent = {**options, "identity": batch.options.identity, "state": batch.options.state}
-    kwargs = {
-        "call": [read.id, read.name, read.arguments.decode(), read.problem],
-        "options": {name: value for name, value in sent.items() if value is not None},
-        "home": msgspec.to_builtins(home),
-        "trace": batch.options.trace,
-    }
+    given = {name: value for name, value in sent.items() if value is not None}
+    call = SentCall(
+        read.id, read.name, read.arguments.decode(), read.problem, given, home, batch.options.trace
+    )
     # Immutable, so that in a chain it ignores the result before it. The arguments stay out of Celery's logs.
-    sending = {"queue": settings.namespace, "serializer": "json", "kwargsrepr": repr(read.name)}
-    return Signature(CALL_TASK, kwargs=kwargs, options=sending, immutable=True, app=app)
+    sending = {"queue": settings.namespace, "serializer": "json", "argsrepr": repr(read.name)}
+    return Signature(
+        CALL_TASK, (msgspec.json.encode(call).decode(),), options=sending, immutable=True, app=app
+    )
 
 
 def _is_apart(home: Home) -> bool:

@@ -22,8 +22,14 @@ async def check_redis(link: Link) -> list[Finding]:
     try:
         text = (await link.once(None, ("INFO",))).decode()
     except (exceptions.ResponseError, FleetUnavailable):
-        return [Finding("redis", "warning", "INFO is not allowed, so eviction and persistence are unchecked")]
+        text = ""
     info = dict(line.split(":", 1) for line in text.splitlines() if ":" in line)
+    if "maxmemory_policy" not in info:
+        return [
+            Finding(
+                "redis", "warning", "INFO is refused or partial, so eviction and persistence are unchecked"
+            )
+        ]
     findings = [_version(info), _eviction(info["maxmemory_policy"]), await _persistence(link, info)]
     used, most = int(info["used_memory"]), int(info["maxmemory"])
     if most and used > 0.9 * most:

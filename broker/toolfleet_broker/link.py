@@ -23,7 +23,8 @@ _NOT_NOW = ("BUSY", "MASTERDOWN", "NOREPLICAS", "MISCONF")
 class Link:
     """Belongs to the event loop that first uses it."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, blocks_for: float = 0) -> None:
+        self._timeout = settings.connect_timeout + blocks_for
         self.settings = settings
         self.prefix = f"{settings.namespace}:"
         self.address = Address(settings.url, settings.connect_timeout)
@@ -41,7 +42,7 @@ class Link:
     async def once(self, name: str | None, args: tuple[Argument, ...]) -> Any:
         """One try. `FleetUnavailable` leaves open whether Redis applied it."""
         try:
-            async with asyncio.timeout(self.settings.connect_timeout), self._turn:
+            async with asyncio.timeout(self._timeout), self._turn:
                 if name is None:
                     return await self._ask(args)
                 source, sha = script(name)

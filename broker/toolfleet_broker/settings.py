@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import msgspec
 
 from toolfleet_registry import limits
+from toolfleet_registry.context import environment
 
 DAY = 86400.0
 
@@ -33,7 +34,8 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, cache_ha
     approval_ttl: _Seconds = 7 * DAY
     decision_retention: _Seconds = 90 * DAY
 
-    concurrency: _Count = 1000
+    concurrency: _Count = 10_000
+    threads: _Count = 1000
     processes: _Count = max(4, os.cpu_count() or 1)
     queue: tuple[str, ...] = ()
     lease: Annotated[float, msgspec.Meta(ge=0.5, le=3600)] = 10.0
@@ -55,8 +57,9 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, cache_ha
     def load(cls, **given: Any) -> "Settings":
         """What is given and not None, else the environment's value, else the default."""
         values: dict[str, Any] = {}
+        variables = environment()
         for name in cls.__struct_fields__:
-            if text := os.environ.get(f"TOOLFLEET_{name.upper()}", "").strip():
+            if text := variables.get(f"TOOLFLEET_{name.upper()}", "").strip():
                 values[name] = text
         values.update((name, value) for name, value in given.items() if value is not None)
         for name in ("queue", "webhook_allow"):

@@ -74,6 +74,11 @@ def _digest(value: Any) -> str:
     return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()[:32]
 
 
+def alias_of(key: str, owner: str | None) -> str:
+    """Under what name a key finds its batch. Owners never share one."""
+    return _digest([owner, key])
+
+
 class Submission:
     """A batch on its way in."""
 
@@ -130,7 +135,7 @@ class Submission:
             calls = [
                 (call.id, call.name, call.problem, msgspec.json.decode(call.arguments)) for call in self.calls
             ]
-            alias, fingerprint = _digest([owner, key]), _digest([calls, options.identity])
+            alias, fingerprint = alias_of(key, owner), _digest([calls, options.identity])
             self.plan |= {"alias": alias, "fingerprint": fingerprint}
             self.fields += ("alias", alias, "fingerprint", fingerprint)
 

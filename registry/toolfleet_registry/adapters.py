@@ -38,8 +38,8 @@ class _Adapter(BaseTool):
         super().__init__(
             name or getattr(foreign, "name", None) or type(foreign).__name__,
             (getattr(foreign, "description", None) or "") if description is None else description,
+            **policy,
         )
-        self.policy = self.replace(**policy).policy  # `replace` refuses what this kind can't honour.
         self.foreign = foreign
         self.stoppable = is_async(method)
         self._method = method

@@ -30,8 +30,7 @@ class AgentTool(BaseTool):
         if description is None:
             own = getattr(agent, "description", None)
             description = own if own and isinstance(own, str) else f"Hand a task to the agent {own_name}."
-        super().__init__(f"call_{own_name}" if name is None else name, description)
-        self.policy = self.replace(**policy).policy  # `replace` refuses what this kind can't honour.
+        super().__init__(f"call_{own_name}" if name is None else name, description, **policy)
         self.agent = agent
         self.stoppable = is_async(agent.run)
         signature = inspect.signature(agent.run)

@@ -4,6 +4,7 @@ import logging
 import sys
 import threading
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from pydantic_core import to_json
@@ -54,6 +55,27 @@ async def resolve_approval(approver: Approver, name: str, args: Mapping[str, Any
         return _ANSWERS[answer.lower()]
     log.warning("the approver of %r gave an unknown %s, so the call is denied", name, type(answer).__name__)
     return "deny"
+
+
+@dataclass(frozen=True)
+class AllOf:
+    """An approver that gives the strictest verdict of several."""
+
+    gates: tuple[Approver, ...]
+    tool_name: str | None = None
+    """The name to tell them, where they know the tool by another than it is served under."""
+
+    async def __call__(self, name: str, args: dict[str, Any]) -> Verdict:
+        verdict: Verdict = "approve"
+        for gate in self.gates:
+            answer = await resolve_approval(gate, self.tool_name or name, args)
+            if answer == "deny":
+                return answer
+            verdict = "pause" if answer == "pause" else verdict
+        return verdict
+
+    def __repr__(self) -> str:
+        return " and ".join(getattr(gate, "__name__", None) or str(gate) for gate in self.gates)
 
 
 def ask_on_terminal(name: str, args: Mapping[str, Any]) -> bool:

@@ -91,8 +91,7 @@ class Attempt:
 
     async def attempt(self) -> Outcome:
         tool, ctx = self.tool, self.ctx
-        if tool.secrets:
-            ctx.secrets = spellings(tool.secrets)
+        ctx.secrets = tool.masked
         if self.grant or is_gate(self.approver) or prepares(tool):
             self.limit(self.timeout and max(self.timeout, PREPARE_SECONDS))
             arguments, verdict = await self.admit()

@@ -1,6 +1,8 @@
 """What a tool knows about the call it serves."""
 
 import copy
+import os
+from collections import ChainMap
 from collections.abc import Mapping
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
@@ -89,6 +91,18 @@ class RunContext:
 
 current_call: ContextVar[RunContext | None] = ContextVar("toolfleet_call", default=None)
 """The call that this task or thread serves. A batch submitted inside it becomes its child."""
+
+_own_fleet: ContextVar[Mapping[str, str] | None] = ContextVar("toolfleet_own_fleet", default=None)
+
+
+def serve_fleet(url: str, namespace: str) -> None:
+    """Make a plain `Fleet()` in this task, and in the calls it starts, mean the fleet that it works for."""
+    _own_fleet.set({"TOOLFLEET_URL": url, "TOOLFLEET_NAMESPACE": namespace})
+
+
+def environment() -> Mapping[str, str]:
+    """The process's variables, as a tool should see them."""
+    return ChainMap(dict(_own_fleet.get() or ()), os.environ)
 
 
 def apply_changes(state: dict[str, Any], changes: StateChanges) -> None:

@@ -31,6 +31,8 @@ _NEED_AUTH = ("credential", "auth_headers")
 class FunctionTool(BaseTool):
     """A sync or async function as a tool. Pydantic validates arguments against its signature."""
 
+    runs_in_child = True
+
     def __init__(
         self,
         function: Callable[..., Any],
@@ -125,8 +127,9 @@ class FunctionTool(BaseTool):
 
     def replace(self, *, name: str | None = None, **policy: Unpack[PolicyOptions]) -> "FunctionTool":
         # Built anew, because `auth` and `process` change how the signature is read and called.
-        kept: Any = {field: getattr(self.policy, field) for field in PolicyOptions.__annotations__}
-        twin = FunctionTool(self.function, name or self.name, self.description, **{**kept, **policy})
+        changed = self._policy_as(name or self.name, policy)
+        options: Any = {field: getattr(changed, field) for field in PolicyOptions.__annotations__}
+        twin = FunctionTool(self.function, name or self.name, self.description, **options)
         twin.conditions = self.conditions
         return twin
 

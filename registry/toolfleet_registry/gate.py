@@ -1,6 +1,7 @@
 """Decides whether a call may run, and with exactly which arguments."""
 
 import hashlib
+import math
 from contextlib import suppress
 from typing import Any
 
@@ -10,6 +11,7 @@ from pydantic_core import to_json
 from toolfleet_registry.approval import Approver, resolve_approval
 from toolfleet_registry.errors import InvalidCall
 from toolfleet_registry.outcomes import Outcome, denied
+from toolfleet_registry.rendering import to_wire
 from toolfleet_registry.tool import BaseTool
 
 
@@ -39,16 +41,10 @@ def _ordered(value: Any) -> Any:
         return sorted(repr(_ordered(item)) for item in value)
     if isinstance(value, list | tuple):
         return [_ordered(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        # A nested model lets the text "NaN" through as a float, and NaN slips under every `>` in a policy.
+        raise InvalidCall("invalid arguments: every number must be finite")
     return to_json(value, fallback=str, bytes_mode="hex")
-
-
-def shown(arguments: dict[str, Any]) -> Any:
-    """Validated arguments as plain JSON values."""
-    try:
-        return msgspec.json.decode(to_json(arguments, fallback=str))
-    except msgspec.DecodeError:
-        # A nested model lets the text "NaN" through as a float, and NaN passes every `>` in a policy.
-        raise InvalidCall("invalid arguments: every number must be finite") from None
 
 
 def granted_arguments(tool: BaseTool, encoded: bytes, grant: Grant) -> dict[str, Any]:
@@ -66,8 +62,8 @@ async def judge(
     tool: BaseTool, arguments: dict[str, Any], approver: Approver, grant: Grant | None, cleared: str | None
 ) -> Outcome:
     """`ok`, `denied` or `paused`: the stricter verdict of the tool's approver and the batch's."""
-    visible, digest = shown(arguments), digest_of(arguments)
-    paused = False
+    digest, paused = digest_of(arguments), False
+    visible = msgspec.json.decode(to_wire(arguments))
     if digest != cleared:
         for gate in (tool.policy.approver, approver):
             verdict = await resolve_approval(gate, tool.name, arguments)

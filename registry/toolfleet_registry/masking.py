@@ -1,11 +1,32 @@
 """Keeps secrets out of what is stored or logged."""
 
 import json
-from collections.abc import Iterable
+import re
+from collections.abc import Container, Iterable
 from typing import Any
-from urllib.parse import quote, quote_plus
+from urllib.parse import quote, quote_plus, unquote
 
 MASK = "***"
+
+_SECRET_NAME = re.compile(
+    r"secret|passw|credential|signature|authorization|(key|token|auth|cookie|session|jwt)(?![a-z])"
+    r"|sessionid|(pass|[_-]pwd|[_-]pat|^sig)$",
+    re.IGNORECASE,
+)
+_SHORTEST_SECRET = 6
+"""Masking the value of `USE_AUTH=1` or `USE_AUTH=false` would corrupt results."""
+
+
+def secrets_in(settings: Iterable[tuple[str, str]], also_named: Container[str] = ()) -> set[str]:
+    """In headers, variables or a query: values whose names say they are secret, and URLs' passwords."""
+    found = set()
+    for name, value in settings:
+        if _SECRET_NAME.search(name) or name.lower() in also_named:
+            # A reply may echo a token without its "Bearer", or one cookie of several.
+            found |= {value, *(re.split(r"[ =]", part.strip(), maxsplit=1)[-1] for part in value.split(";"))}
+        if password := re.search(r"://[^/:@]*:([^/]+)@", value):
+            found |= {password[1], unquote(password[1])}
+    return {secret for secret in found if len(secret) >= _SHORTEST_SECRET}
 
 
 def spellings(secrets: Iterable[str]) -> tuple[str, ...]:

@@ -17,7 +17,7 @@ from typing import Any
 
 import cloudpickle
 
-from toolfleet_registry.context import RunContext
+from toolfleet_registry.context import RunContext, environment
 from toolfleet_registry.errors import ToolfleetError
 from toolfleet_registry.threads import run_in_thread
 
@@ -40,7 +40,7 @@ class _Child:
                 stdin=subprocess.PIPE,
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,
-                env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+                env={**environment(), "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
             )
         self.connection = Connection(ours.detach())
         self.kill = weakref.finalize(self, _kill, self.process, os.getpid())

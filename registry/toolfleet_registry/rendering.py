@@ -23,6 +23,7 @@ class ToolOutput:
 
     content: str
     value: Any = None
+    truncated: bool = False
 
 
 def to_wire(value: Any) -> bytes:
@@ -40,7 +41,7 @@ def to_wire(value: Any) -> bytes:
 def portable(value: Any) -> Any:
     """A plain copy that renders as `value` does."""
     if isinstance(value, ToolOutput):
-        return ToolOutput(value.content, portable(value.value))
+        return ToolOutput(value.content, portable(value.value), value.truncated)
     return value if isinstance(value, str) else json.loads(to_wire(value))
 
 
@@ -58,8 +59,10 @@ def render(value: Any, secrets: tuple[str, ...], limit: int) -> Rendered:
         return "", b"null", False
     if isinstance(value, ToolOutput):
         content, _, cut = render(str(value.content), secrets, limit)
-        encoded = masked_json(value.value, secrets)
-        return (content, b"null", True) if len(encoded) > limit else (content, encoded, cut)
+        encoded = b"" if value.value is value.content else masked_json(value.value, secrets)
+        return (
+            (content, b"null", True) if len(encoded) > limit else (content, encoded, cut or value.truncated)
+        )
     if isinstance(value, str):
         encoded = mask_text(value, secrets).encode(errors="replace")
     else:

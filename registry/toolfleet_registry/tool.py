@@ -10,9 +10,11 @@ from typing import Any, Protocol, Self, Unpack, runtime_checkable
 import msgspec
 from pydantic_core import to_json
 
+from toolfleet_registry.approval import AllOf
 from toolfleet_registry.context import RunContext
 from toolfleet_registry.errors import InvalidCall
 from toolfleet_registry.limits import MAX_NAME_LENGTH
+from toolfleet_registry.masking import spellings
 from toolfleet_registry.policy import Policy, PolicyOptions
 
 Condition = bool | Callable[[RunContext], Any]
@@ -47,12 +49,15 @@ class BaseTool:
     secrets: tuple[str, ...] = ()
     """Secrets that the tool holds beside its credential, to be masked like it."""
 
+    runs_in_child = False
+    """Whether this kind can honour `process=True`."""
+
     conditions: tuple[Condition, ...] = ()
 
     def __init__(self, name: str, description: str = "", **policy: Unpack[PolicyOptions]) -> None:
         self.name = _checked_name(name)
         self.description = description
-        self.policy = Policy(**policy)
+        self.policy = self._checked(Policy(**policy))
 
     def parameters(self) -> dict[str, Any]:
         """The JSON Schema of the arguments."""
@@ -94,10 +99,25 @@ class BaseTool:
         """A copy with another name or other settings."""
         twin = copy.copy(self)
         twin.name = self.name if name is None else _checked_name(name)
-        twin.policy = dataclasses.replace(self.policy, **policy)
-        if twin.policy.process and not self.policy.process:
-            raise ValueError(f"{self.name}: process=True can only be given to @tool or FunctionTool")
+        twin.policy = twin._checked(self._policy_as(twin.name, policy))
         return twin
+
+    def _policy_as(self, name: str, changes: PolicyOptions) -> Policy:
+        policy = self.policy
+        if name != self.name and callable(policy.approver):
+            # The approver may test the name, so it is still told the one that it was written for.
+            policy = dataclasses.replace(policy, approver=AllOf((policy.approver,), self.name))
+        return dataclasses.replace(policy, **changes)
+
+    def _checked(self, policy: Policy) -> Policy:
+        if policy.process and not self.runs_in_child:
+            raise ValueError(f"{self.name}: process=True can only be given to @tool or FunctionTool")
+        return policy
+
+    @cached_property
+    def masked(self) -> tuple[str, ...]:
+        """Every spelling of `secrets`."""
+        return spellings(self.secrets)
 
     @cached_property
     def _validator(self) -> tuple[Any, frozenset[str]]:

@@ -46,7 +46,7 @@ def duration(seconds: float | None) -> str:
     for unit, size in (("d", 86400), ("h", 3600), ("min", 60), ("s", 1)):
         if seconds >= size:
             return f"{seconds / size:.1f} {unit}"
-    return f"{seconds * 1000:.3g} ms"
+    return f"{seconds * 1000:.{1 if seconds < 0.01 else 0}f} ms"
 
 
 def table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> "Table":

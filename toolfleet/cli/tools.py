@@ -47,7 +47,7 @@ def _describe(tool: "BaseTool") -> dict[str, Any]:
     policy = {name: getattr(tool.policy, name) for name in PolicyOptions.__annotations__}
     approver = policy["approver"] or "auto"
     policy["approver"] = (
-        approver if isinstance(approver, str) else f"{getattr(approver, '__name__', 'function')}()"
+        approver if isinstance(approver, str) else getattr(approver, "__name__", repr(approver))
     )
     policy["auth"] = tool.policy.auth and tool.policy.auth.scheme
     return {"name": tool.name, **policy, "conditional": bool(tool.conditions)}

@@ -14,7 +14,7 @@ def worker(
     concurrency: Annotated[
         int | None,
         typer.Option(
-            "--concurrency", "-c", help="Calls at once. [env: TOOLFLEET_CONCURRENCY; default: 1000]"
+            "--concurrency", "-c", help="Calls at once. [env: TOOLFLEET_CONCURRENCY; default: 10000]"
         ),
     ] = None,
     queue: Annotated[
@@ -40,7 +40,7 @@ def worker(
     from toolfleet_worker.logs import log_to_stderr
 
     log_to_stderr(log_level, as_json=log_format == "json" if log_format else not sys.stderr.isatty())
-    # So that a plain `Fleet()` inside a tool is this worker's own fleet.
+    # So that a plain `Fleet()` at the top of the tools' module is this worker's own fleet too.
     os.environ.update(
         {name: value for name, value in (("TOOLFLEET_URL", url), ("TOOLFLEET_NAMESPACE", namespace)) if value}
     )

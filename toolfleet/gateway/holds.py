@@ -74,7 +74,7 @@ class Holds:
         return len(self._open)
 
     def hold(self, secret: str, receive: Receive | None, drains: bool = False) -> Hold:
-        """Pass no `receive` if the block itself reads from the client. One that `drains` outlasts `closing`."""
+        """Pass no `receive` if the block reads from the client. One that `drains` outlasts `closing`."""
         return Hold(self._open, secret, receive, drains)
 
     @asynccontextmanager

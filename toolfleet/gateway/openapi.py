@@ -24,7 +24,7 @@ _PROBLEMS = {
 }
 _EVENT = {
     "type": "object",
-    "description": "Each event of the stream. Its data is JSON. A `problem` event holds a Problem, and ends it.",
+    "description": "An event, whose data is JSON. A `problem` event holds a Problem, and ends it.",
     "properties": {name: {"type": "string"} for name in ("id", "event", "data")},
 }
 _TOKEN = {"type": "http", "scheme": "bearer", "description": "From `toolfleet token create`."}

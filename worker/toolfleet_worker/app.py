@@ -20,11 +20,11 @@ from toolfleet_broker.settings import Settings
 from toolfleet_registry.errors import ToolfleetError
 from toolfleet_registry.registry import Registry
 from toolfleet_worker.engine import Engine
-from toolfleet_worker.intake import add_intake
 from toolfleet_worker.logs import mark_records
 from toolfleet_worker.offer import Offer
 
 SLICE_TASK = "toolfleet.slice"
+_UNACKED = ("unacked_key", "unacked_index_key", "unacked_mutex_key")
 
 log = logging.getLogger("toolfleet.worker")
 
@@ -33,15 +33,10 @@ def celery_app(tools: Any, url: str | None = None, **settings: Any) -> Celery:
     """A Celery app that serves `tools`, for `celery -A module worker`."""
     loaded = Settings.load(url=url, **settings)
     name = loaded.namespace
-    keys = {
-        key: f"{name}:{key.removesuffix('_key')}"
-        for key in ("unacked_key", "unacked_index_key", "unacked_mutex_key")
-    }
-    # Only the intake's messages are acknowledged, and none is held for long.
-    redelivery = {"visibility_timeout": 10, "unacked_restore_interval": 1, "unacked_restore_throttle": 1}
     app = connected_app(
         loaded,
-        keys | redelivery | {"unacked_mutex_expire": 5, "health_check_interval": 5},
+        # No message is ever unacknowledged here, so the keys of another app's must be left alone.
+        {key: f"{name}:{key}" for key in _UNACKED} | {"health_check_interval": 5},
         task_default_queue=name,
         task_queues=[Queue(name, no_declare=True)],
         control_exchange="celery" if name == "toolfleet" else name,
@@ -56,13 +51,12 @@ def celery_app(tools: Any, url: str | None = None, **settings: Any) -> Celery:
         toolfleet_settings=lambda: loaded,
     )
     app.task(name=SLICE_TASK, shared=False, lazy=False, Strategy=f"{__name__}:take_slices")(_never_run)
-    add_intake(app, loaded)
     app.steps["worker"].add(EngineStep)
     return app
 
 
 class Pool(solo.TaskPool):  # type: ignore[misc]
-    """Runs the intake's tasks on Celery's own thread. Tools run on the engine's, and may wait for results."""
+    """Stands in for Celery's pool. Tools run on the engine's loop, and may wait for Celery results."""
 
     task_join_will_block = False
 
@@ -93,7 +87,7 @@ class EngineStep(bootsteps.StartStopStep):  # type: ignore[misc]
         )
         self.engine = Engine(registry, settings, Offer(registry, settings, worker.hostname))
         queues.add(Queue(self.engine.offer.group, no_ack=True, no_declare=True))
-        queues.select([settings.namespace, self.engine.offer.group])
+        queues.select([self.engine.offer.group])
         self.error: BaseException | None = None
         self._worker, worker.toolfleet = worker, self
         self._loop = uvloop.new_event_loop()

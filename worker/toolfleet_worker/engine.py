@@ -15,18 +15,20 @@ from toolfleet_broker.link import Argument, Link
 from toolfleet_broker.records import encode
 from toolfleet_broker.settings import Settings
 from toolfleet_broker.stats import Tally
+from toolfleet_registry.context import serve_fleet
 from toolfleet_registry.errors import ToolfleetError
 from toolfleet_registry.registry import Registry
 from toolfleet_worker.held import HANDED_BACK, STOPPED, HeldCall
+from toolfleet_worker.inbox import Inbox
 from toolfleet_worker.lease import Lease
 from toolfleet_worker.offer import Offer
 from toolfleet_worker.reconciler import reconcile
 from toolfleet_worker.reports import Reports
+from toolfleet_worker.slots import Slots
 from toolfleet_worker.starter import Starter
 
 TICK = 0.25
 """The longest time between exchanges, and so the most that a lost message or a cancellation waits."""
-ERRAND_SLOTS = 128
 STRAY_SECONDS = 1.0
 """How long a new worker gives others to advertise before it calls a waiting call's tool unknown."""
 
@@ -42,16 +44,12 @@ class Engine:
         self.clock = time.monotonic
         self.reports, self.tally = Reports(), Tally()
         self.held: dict[tuple[str, int], HeldCall] = {}
-        self.free = {
-            "slots": settings.concurrency,
-            "children": settings.processes,
-            "solo": 1,
-            "errands": ERRAND_SLOTS,
-        }
+        self.slots = Slots(settings)
         self._lease = Lease(settings)
         self._starter = Starter(self)
         self._asking: list[HeldCall] = []
         self._wake = asyncio.Event()
+        self._inbox: asyncio.Task[None] | None = None
         self._message = False
         self._leave_at: float | None = None
         self._out_of_touch = False
@@ -64,10 +62,15 @@ class Engine:
     def quiet(self, grace: float) -> None:
         """Claim nothing more, hand back what has not begun, and leave when the rest ends or `grace` does."""
         self._leave_at = min(self.clock() + grace, self._leave_at or float("inf"))
+        self._close_inbox()
         for call in list(self.held.values()):
             if not call.began and call.slot != "errands":
                 call.abort(HANDED_BACK)
         self._wake.set()
+
+    def _close_inbox(self) -> None:
+        if self._inbox and not self._inbox.cancelling():
+            self._inbox.cancel()
 
     def ask_to_begin(self, call: HeldCall) -> None:
         self.reports.begin(call.claim)
@@ -76,17 +79,13 @@ class Engine:
 
     def let_go(self, call: HeldCall) -> None:
         del self.held[call.claim.batch, call.claim.index]
-        self._free(call)
+        if not call.lent:
+            self.slots.change(call.slot, 1)
         self._wake.set()
-
-    def _free(self, call: HeldCall) -> None:
-        if call.slot != "lent":
-            self.free[call.slot] += 1
-            if call.slot in ("children", "solo"):
-                self.free["slots"] += 1
 
     async def serve(self, joined: Callable[[], None]) -> None:
         """Work until `quiet`. Calls `joined` once the fleet knows of this worker."""
+        serve_fleet(self.settings.url, self.settings.namespace)
         try:
             for finding in await check_redis(self.link):
                 if finding.level == "problem":
@@ -95,11 +94,14 @@ class Engine:
                 await self._join()
                 self._lease.start()
                 chores = asyncio.create_task(self._do_chores())
+                self._inbox = asyncio.create_task(Inbox(self.settings).serve())
                 try:
                     joined()
                     await self._work()
                 finally:
                     chores.cancel()
+                    self._close_inbox()
+                    await asyncio.wait([chores, self._inbox])
                     await self._leave()
         finally:
             await self._starter.errand.aclose()
@@ -158,6 +160,7 @@ class Engine:
 
     async def _send(self, reports: list[list[Any]], texts: list[Argument], message: bool) -> Any:
         """Keeps the reports through an outage, however long."""
+        free = self.slots.free
         while True:
             self._seq += 1
             request = {
@@ -165,7 +168,7 @@ class Engine:
                 "group": self.offer.group,
                 "seq": str(self._seq),
                 "heard": self._heard,
-                "free": self.free if self._leave_at is None else dict.fromkeys(self.free, 0),
+                "free": free if self._leave_at is None else dict.fromkeys(free, 0),
                 "message": message,
                 "strays": self.clock() > self._joined_at + STRAY_SECONDS,
                 "cached": dict.fromkeys(self._starter.cached, 1),
@@ -209,10 +212,10 @@ class Engine:
             return
         if kind == "stop":
             call.abort(STOPPED)
-        elif call.slot != "solo":
+        elif not call.lent and call.slot != "solo":
             # It waits for a child batch, which must not wait for its slot.
-            self._free(call)
-            call.slot = "lent"
+            self.slots.change(call.slot, 1)
+            call.lent = True
             self._wake.set()
 
     async def _start_over(self) -> None:

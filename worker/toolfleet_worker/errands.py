@@ -3,6 +3,7 @@
 Each is a call to this internal tool, so the ledger retries it and recovers it like any other.
 """
 
+import asyncio
 import time
 from datetime import UTC, datetime
 from typing import Any
@@ -35,6 +36,7 @@ class Errand(BaseTool):
         super().__init__("follow-up", timeout=120, retries=1500, idempotent=True)  # A day of back-offs.
         self._settings = settings
         self._http: Any = None
+        self._backend_turn = asyncio.Lock()
         if settings.webhook_allow or settings.approval_webhook:
             signing_key(settings.webhook_secret)
 
@@ -71,8 +73,11 @@ class Errand(BaseTool):
             messages = await run_in_thread(_messages, app, errand, request, value)
             databases = (home.broker.get("db", link.address.db), link.address.db)
             await link.run("dispatch", errand["batch"], ctx.batch_id, *databases, *messages)
-        if request is not None:
-            await run_in_thread(_complete, app.backend, request, value)
+        while request is not None:
+            async with self._backend_turn:  # Many threads in Celery's backend only fight over the GIL.
+                if await run_in_thread(_complete, app.backend, request, value):
+                    return
+            await asyncio.sleep(0.2)
 
     async def _post(self, ctx: RunContext, url: str, kind: str, data: dict[str, Any]) -> None:
         import httpx
@@ -113,11 +118,8 @@ def _messages(app: Any, errand: dict[str, Any], request: Any, value: Any) -> lis
     return messages
 
 
-def _complete(backend: Any, request: Any, value: Any) -> None:
+def _complete(backend: Any, request: Any, value: Any) -> bool:
+    """Returns False while another worker claims the right to send the chord's body: it may die first."""
     backend.mark_as_done(request.id, value, request=request)
-    # Celery claims the right to send a chord's body. If the claimant died, this must outlast its claim.
-    if request.chord and backend.client.get(backend.get_key_for_group(request.group, ".c")) not in (
-        None,
-        b"done",
-    ):
-        raise ToolError("another worker is sending the chord's body", retry_after=1)
+    claim = request.chord and backend.client.get(backend.get_key_for_group(request.group, ".c"))
+    return not claim or claim == b"done"

@@ -30,6 +30,7 @@ class HeldCall(Attempt):
     claim: Claim
     options: Options
     slot: str
+    lent = False
     claimed_at: float
     """On the loop's clock; `claim.at` is the same moment on Redis's."""
     permission: asyncio.Future[bool] | None = None

@@ -1,99 +1,125 @@
-"""The Celery tasks through which batches come in: `toolfleet.submit`, and a signature's `toolfleet.call`."""
+"""The Celery tasks `toolfleet.submit` and `toolfleet.call`: each stores a batch, whose end completes it."""
 
-import time
+import base64
+import hashlib
+from datetime import datetime
 from typing import Any
 
 import msgspec
-from celery import Celery
-from celery.exceptions import Ignore, Reject
-from kombu.utils.json import dumps
+from celery.worker.state import revoked
+from kombu.compression import decompress
 
-from toolfleet_broker.blocking import wait_for
-from toolfleet_broker.canvas import CALL_TASK, SUBMIT_TASK
+from toolfleet_broker.canvas import CALL_TASK, SUBMIT_TASK, SentCall
 from toolfleet_broker.client import client_for
-from toolfleet_broker.errors import FleetFull, FleetUnavailable
+from toolfleet_broker.errors import BatchNotFound
 from toolfleet_broker.fleet import AsyncFleet
 from toolfleet_broker.homes import Home, app_at
 from toolfleet_broker.records import encode
 from toolfleet_broker.settings import Settings, ms
-from toolfleet_broker.submission import Submission
+from toolfleet_broker.submission import Submission, alias_of
 from toolfleet_registry.calls import ToolCall
+from toolfleet_registry.outcomes import Outcome
+from toolfleet_registry.threads import run_in_thread
 
-_REQUEST = (
-    "id",
-    "group",
-    "group_index",
-    "chord",
-    "chain",
-    "callbacks",
-    "root_id",
-    "parent_id",
-    "ignore_result",
-)
+_HEADERS = ("id", "group", "group_index", "root_id", "parent_id", "ignore_result")
+_CANVAS = ("chord", "chain", "callbacks")
 _CHORD_KEYS = ("", ".j", ".t", ".s", ".d")
+_WITHDRAWN = Outcome("cancelled", "Error: its Celery task was revoked or expired. The tool did not run.")
 
 
-def add_intake(app: Celery, settings: Settings) -> None:
-    """Each task stores a batch and returns no result. The batch's end completes the task."""
-    fleet = AsyncFleet(**msgspec.structs.asdict(settings))
+class _Message(msgspec.Struct):
+    """A task in Celery's message protocol 2, as kombu keeps it in Redis."""
 
-    def submit(task: Any, calls: Any, options: dict[str, Any] | None = None, **named: Any) -> None:
-        _accept(_store(fleet, task.request, calls, (options or {}) | named, Home()))
+    body: str
+    headers: dict[str, Any]
+    properties: dict[str, Any]
 
-    def call(
-        task: Any, call: list[Any], options: dict[str, Any], home: dict[str, Any], trace: Any = None
+    def read(self) -> tuple[list[Any], dict[str, Any], dict[str, Any] | None]:
+        body = base64.b64decode(self.body) if self.properties.get("body_encoding") else self.body.encode()
+        if method := self.headers.get("compression"):
+            body = decompress(body, method)
+        return msgspec.json.decode(body, type=tuple[list[Any], dict[str, Any], dict[str, Any] | None])
+
+    def time(self, header: str) -> int:
+        text = self.headers.get(header)
+        return ms(datetime.fromisoformat(text).timestamp()) if text else 0
+
+
+class Intake:
+    def __init__(self, settings: Settings) -> None:
+        self._fleet = AsyncFleet(**msgspec.structs.asdict(settings))
+        self._revoked: set[str] = set()
+
+    async def accept(self, text: bytes, now: int) -> int | None:
+        """Store the message's batch, or return the time that its countdown ends. A repeat is harmless."""
+        message = msgspec.json.decode(text, type=_Message)
+        if (eta := message.time("eta")) > now:
+            return eta
+        request = {name: message.headers.get(name) for name in _HEADERS}
+        withdrawn = request["id"] in revoked or 0 < message.time("expires") <= now
+        try:
+            args, kwargs, canvas = message.read()
+            request |= {name: (canvas or {}).get(name) for name in _CANVAS}
+            tasks: dict[str, Any] = {CALL_TASK: self._call, SUBMIT_TASK: self._submit}
+            if (take := tasks.get(message.headers["task"])) is None:
+                raise ValueError(f"toolfleet has no task {message.headers['task']!r}")
+            await take(request, withdrawn, *args, **kwargs)
+        except (ValueError, TypeError) as error:
+            backend = app_at(self._fleet.settings, Home()).backend
+            await run_in_thread(backend.mark_as_failure, request["id"], ValueError(str(error)))
+        return None
+
+    async def cancel_revoked(self) -> None:
+        """Celery's `revoke` cancels the batch of a task that was given no `key`."""
+        link, new = self._fleet.link, set(revoked.as_dict()) - self._revoked if revoked else ()
+        for task_id in new:
+            if batch := await link.command("GET", f"{link.prefix}key:{alias_of(_key(task_id), None)}"):
+                try:
+                    await self._fleet.batch(batch.decode()).cancel()
+                except BatchNotFound:
+                    continue
+        self._revoked = {task_id for task_id in (*self._revoked, *new) if task_id in revoked}
+
+    async def _submit(
+        self, request: Any, withdrawn: bool, /, calls: Any, options: Any = None, **named: Any
     ) -> None:
-        _accept(_store_call(fleet, task.request, call, options, msgspec.convert(home, Home), trace))
+        await self._store(request, withdrawn, calls, {**(options or {}), **named}, None)
 
-    # Acknowledged once the ledger has the batch. The task's id is the batch's key, so a repeat is harmless.
-    for name, body in ((SUBMIT_TASK, submit), (CALL_TASK, call)):
-        app.task(name=name, bind=True, shared=False, lazy=False, acks_late=True)(body)
+    async def _call(self, request: Any, withdrawn: bool, /, sent: str) -> None:
+        call = msgspec.json.decode(sent, type=SentCall)
+        read = ToolCall(call.id, call.name, call.arguments.encode(), call.problem)
+        try:
+            await self._store(request, withdrawn, [read], call.options, call)
+        except ValueError as error:  # A failed task would cancel its chord's body, so this too is a result.
+            await self._store(
+                request, withdrawn, [ToolCall(call.id, call.name, problem=str(error))], {}, call
+            )
+
+    async def _store(
+        self, request: Any, withdrawn: bool, calls: Any, options: Any, call: SentCall | None
+    ) -> None:
+        fleet, home = self._fleet, call.home if call else Home()
+        if options.get("approver") == "interactive":
+            raise ValueError("approver='interactive' needs a terminal; use 'pause'")
+        batch = await fleet.prepare(calls, options | {"key": options.get("key") or _key(request["id"])})
+        batch.options.trace = call.trace if call else None
+        if withdrawn:
+            batch.settled = dict.fromkeys(range(len(batch.calls)), _WITHDRAWN)
+        name = f"task-{hashlib.sha256(encode([request['id'], request['group_index']])).hexdigest()[:16]}"
+        errand = {
+            "kind": "task",
+            "request": encode(request).decode(),
+            "home": home,
+            "single": call is not None,
+        }
+        batch.follow_ups[name], batch.plan["reply"] = errand, (name, encode(errand).decode())
+        if request["chord"] and request["group"]:
+            _keep_chord_alive(batch, request["group"], home, fleet.address.db)
+        await client_for(fleet.settings).submitter.submit(batch)
 
 
-def _accept(storing: Any) -> None:
-    try:
-        wait_for(storing)
-    except (FleetUnavailable, FleetFull) as error:
-        time.sleep(0.25)
-        raise Reject(error, requeue=True) from None
-    raise Ignore
-
-
-async def _store_call(
-    fleet: AsyncFleet, request: Any, call: list[Any], options: Any, home: Home, trace: dict[str, str] | None
-) -> None:
-    call_id, name, arguments, problem = call
-    read = (
-        ToolCall(call_id, name, problem=problem)
-        if problem
-        else {"id": call_id, "name": name, "arguments": arguments}
-    )
-    try:
-        await _store(fleet, request, [read], options, home, single=True, trace=trace)
-    except ValueError as error:  # A failed task would cancel its chord's body, so this too is a result.
-        await _store(fleet, request, [ToolCall(call_id, name, problem=str(error))], {}, home, single=True)
-
-
-async def _store(
-    fleet: AsyncFleet,
-    request: Any,
-    calls: Any,
-    options: Any,
-    home: Home,
-    single: bool = False,
-    trace: Any = None,
-) -> None:
-    if options.get("approver") == "interactive":
-        raise ValueError("approver='interactive' needs a terminal; use 'pause'")
-    batch = await fleet.prepare(calls, options | {"key": options.get("key") or f"Celery task {request.id}"})
-    batch.options.trace = trace
-    name = f"task-{request.id.encode().hex()}"
-    recorded = dumps({field: getattr(request, field, None) for field in _REQUEST})
-    errand = batch.follow_ups[name] = {"kind": "task", "request": recorded, "home": home, "single": single}
-    batch.plan["reply"] = (name, encode(errand).decode())
-    if request.chord and request.group:
-        _keep_chord_alive(batch, request.group, home, fleet.address.db)
-    await client_for(fleet.settings).submitter.submit(batch)
+def _key(task_id: str) -> str:
+    return f"Celery task {task_id}"
 
 
 def _keep_chord_alive(batch: Submission, group: str, home: Home, db: int) -> None:

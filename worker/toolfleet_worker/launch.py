@@ -2,10 +2,11 @@
 
 import gc
 import os
+import resource
 import socket
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from celery import Celery
@@ -20,7 +21,9 @@ _building = threading.Lock()
 def run_worker(app: Celery, name: str | None = None) -> int:
     """Serve until a signal says stop. Returns the exit code."""
     app.conf.update(worker_hijack_root_logger=False, worker_redirect_stdouts=False)
-    os.environ.setdefault("C_FORCE_ROOT", "1")  # Celery's warning about root is about pickle, which is off.
+    # Calls in flight may each hold a socket, and the usual soft limit is 1,024.
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     hostname = name or f"toolfleet-{os.getpid()}@{socket.gethostname()}"
     worker = app.Worker(hostname=hostname, quiet=True, **_ALONE)
     # What is loaded by now stays, and calls leave few cycles: the collector has little to find.

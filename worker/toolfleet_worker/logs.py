@@ -63,5 +63,6 @@ def log_to_stderr(level: str, as_json: bool) -> None:
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(Formatter(as_json))
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
+    logging.captureWarnings(True)
     # Libraries stay at WARNING: at INFO they log URLs and task arguments.
     logging.getLogger("toolfleet").setLevel(level.upper())

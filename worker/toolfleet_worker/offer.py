@@ -12,6 +12,7 @@ from toolfleet_registry.errors import ToolfleetError
 from toolfleet_registry.registry import Registry
 from toolfleet_registry.rendering import to_wire
 from toolfleet_registry.tool import BaseTool
+from toolfleet_worker.slots import slot_for
 
 _PAGE = 100
 
@@ -66,5 +67,4 @@ def _rule(tool: BaseTool) -> bytes:
     policy = tool.policy
     calls, seconds = policy.rate() or (0, 0)
     limits = f"{policy.concurrency or 0} {calls} {ms(seconds)}" if policy.concurrency or calls else ""
-    slot = "children" if policy.process else "slots"
-    return encode([slot, "claimed" if prepares(tool) else "running", limits, policy.per_identity])
+    return encode([slot_for(tool), "claimed" if prepares(tool) else "running", limits, policy.per_identity])

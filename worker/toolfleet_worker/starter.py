@@ -11,11 +11,11 @@ from toolfleet_registry import outcomes
 from toolfleet_registry.context import RunContext
 from toolfleet_registry.gate import Grant
 from toolfleet_registry.schemas import unknown_tool
-from toolfleet_registry.tool import BaseTool
 from toolfleet_worker import tracing
 from toolfleet_worker.errands import Errand
 from toolfleet_worker.held import HeldCall, Probe, TracedCall
 from toolfleet_worker.reports import Claim
+from toolfleet_worker.slots import slot_for
 
 if TYPE_CHECKING:
     from toolfleet_worker.engine import Engine
@@ -60,10 +60,8 @@ class Starter:
             for call in calls:
                 engine.reports.end(Claim(batch, number, call.index, now), self._unknown(lane[1:]), now)
             return
-        slot, kind = _slot(lane, tool), kinds[lane[0]]
-        engine.free[slot] -= len(calls)
-        if slot in ("children", "solo"):
-            engine.free["slots"] -= len(calls)
+        slot, kind = slot_for(tool, lane), kinds[lane[0]]
+        engine.slots.change(slot, -len(calls))
         earlier = (
             list(zip(_read_progress(claim[4]), _read_grants(claim[5]), strict=True)) if claim[4:] else None
         )
@@ -81,12 +79,6 @@ class Starter:
                 _resume(held, *earlier[position])
             engine.held[batch, call.index] = held
             held.start(loop)
-
-
-def _slot(lane: str, tool: BaseTool) -> str:
-    if lane[0] == CALLS:
-        return "children" if tool.policy.process else "slots"
-    return "solo" if lane[0] == SOLO else "errands"
 
 
 def _resume(held: HeldCall, progress: Progress | None, grant: Grant | None) -> None:

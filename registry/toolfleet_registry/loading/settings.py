@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, get_args
 
-from toolfleet_registry.approval import Approver, Verdict, check_approver, is_gate, resolve_approval
+from toolfleet_registry.approval import AllOf, Approver, check_approver, is_gate
 from toolfleet_registry.credentials import Scheme, ToolAuth, ToolCredential
 from toolfleet_registry.loading.document import Value
 from toolfleet_registry.loading.python import find_object
@@ -30,36 +30,9 @@ class Setting:
     where: Value
 
 
-@dataclass(frozen=True)
-class AllOf:
-    """An approver that gives the strictest verdict of several."""
-
-    gates: tuple[Approver, ...]
-    tool_name: str | None = None
-    """The name to tell them, where they know the tool by another than it is served under."""
-
-    async def __call__(self, name: str, args: dict[str, Any]) -> Verdict:
-        verdict: Verdict = "approve"
-        for gate in self.gates:
-            answer = await resolve_approval(gate, self.tool_name or name, args)
-            if answer == "deny":
-                return answer
-            verdict = "pause" if answer == "pause" else verdict
-        return verdict
-
-    def __repr__(self) -> str:
-        return " and ".join(getattr(gate, "__name__", None) or str(gate) for gate in self.gates)
-
-
 def read_settings(fields: Mapping[str, Value]) -> list[Setting]:
     """Those of `fields` that are settings."""
     return [Setting(key, READERS[key](value), value) for key, value in fields.items() if key in READERS]
-
-
-def renamed(tool: BaseTool, name: str) -> BaseTool:
-    """The tool under another name. Its approver may test the name, so it is still told the old one."""
-    gate = tool.policy.approver
-    return tool.replace(name=name, approver=AllOf((gate,), tool.name) if callable(gate) else gate)
 
 
 def with_settings(tool: BaseTool, defaults: Iterable[Setting], overrides: Iterable[Setting]) -> BaseTool:

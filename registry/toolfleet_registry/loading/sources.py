@@ -6,9 +6,9 @@ from typing import Any
 
 from toolfleet_registry.loading.document import Value
 from toolfleet_registry.loading.python import load_python, nearest
-from toolfleet_registry.loading.settings import READERS, read_settings, renamed
+from toolfleet_registry.loading.settings import READERS, read_settings
+from toolfleet_registry.masking import secrets_in
 from toolfleet_registry.mcp import mcp_server
-from toolfleet_registry.mcp.secrets import secrets_in
 from toolfleet_registry.registry import Registry
 from toolfleet_registry.tool import BaseTool
 
@@ -74,7 +74,7 @@ class Source:
             if not names:
                 raise self.where.error("this source leaves no tools to serve")
             tools = [tool for name, tool in registry.runnable.items() if name in names]
-            return [renamed(tool, self._prefix + tool.name) for tool in tools] if self._prefix else tools
+            return [tool.replace(name=self._prefix + tool.name) for tool in tools] if self._prefix else tools
 
     def _open(self) -> Registry:
         folder, target, options = self.where.file.parent, self._target, dict(self._options)

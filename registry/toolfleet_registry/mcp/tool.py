@@ -25,8 +25,9 @@ class MCPTool(BaseTool):
         descriptor = _plain(descriptor)
         if not isinstance(descriptor, Mapping) or "name" not in descriptor:
             raise ToolfleetError("each entry of a tools/list reply must be an object with a `name`")
-        super().__init__(descriptor["name"], descriptor.get("description") or descriptor.get("title") or "")
-        self.policy = self.replace(**policy).policy  # `replace` refuses what this kind can't honour.
+        super().__init__(
+            descriptor["name"], descriptor.get("description") or descriptor.get("title") or "", **policy
+        )
         self.remote_name: str = descriptor["name"]
         self.descriptor = descriptor
         self._caller = caller

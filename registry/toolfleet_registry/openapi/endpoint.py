@@ -1,21 +1,16 @@
 """Where an operation is sent, and what the tool's owner adds to every request."""
 
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 from urllib.parse import parse_qsl
 
 import httpx
 
 from toolfleet_registry.credentials import ToolCredential, as_headers
+from toolfleet_registry.masking import secrets_in
 from toolfleet_registry.openapi.document import as_dict, as_list
 from toolfleet_registry.openapi.operations import Operation
 from toolfleet_registry.openapi.parameters import HEADER_NAME, PLACEHOLDER
-
-_SECRET_NAME = re.compile(
-    r"auth|key|token|secret|passw|cookie|session|signature|^sig$|credential|jwt", re.IGNORECASE
-)
-_SHORTEST_SECRET_PART = 8
 
 
 class Endpoint:
@@ -42,9 +37,7 @@ class Endpoint:
             self.url = str(url.copy_with(userinfo=b"", query=None, fragment=None)).rstrip("/")
             self.query = "&".join(filter(None, [url.query.decode(), str(client.params) if client else ""]))
         self.headers |= headers
-        for name, value in (*self.headers.items(), *parse_qsl(self.query)):
-            if _SECRET_NAME.search(name) or name.lower() in key_names:
-                self.secrets += tuple(_secret_parts(value))
+        self.secrets += tuple(secrets_in((*self.headers.items(), *parse_qsl(self.query)), key_names))
 
     def headers_for(self, credential: ToolCredential | None) -> dict[str, str]:
         """The fixed headers and the credential's, by lower-case name."""
@@ -84,12 +77,3 @@ def _absolute(server: str, client: httpx.AsyncClient | None) -> httpx.URL | None
     if client and url.is_relative_url:
         url = client.base_url.join(url) if url.path.strip("/") else client.base_url
     return url if url.scheme in ("http", "https") and url.host else None
-
-
-def _secret_parts(value: str) -> Iterator[str]:
-    """A reply may echo the token without its `Bearer`, or one cookie of several."""
-    yield value
-    for piece in value.split(";"):
-        part = re.split(r"[ =]", piece.strip(), maxsplit=1)[-1]
-        if len(part) >= _SHORTEST_SECRET_PART or value.lower().startswith("bearer "):
-            yield part

@@ -42,8 +42,7 @@ class Reply:
         if len(self.content) > MAX_RESULT_BYTES:
             cut = f"[{media_type}]{_CUT.format(MAX_RESULT_BYTES)}"
             cut = cut if is_binary else self.text(secrets, MAX_RESULT_BYTES)
-            # Rendering drops a value that is over the limit, and marks the result as truncated.
-            return ToolOutput(cut, cut.ljust(MAX_RESULT_BYTES + 1))
+            return ToolOutput(cut, cut, truncated=True)
         if is_binary:
             value = {"content_type": media_type, "base64": base64.b64encode(self.content).decode()}
             return ToolOutput(f"[{media_type}, {len(self.content)} bytes]", value)

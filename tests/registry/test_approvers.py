@@ -1,0 +1,77 @@
+import asyncio
+import io
+
+import pytest
+from pydantic import BaseModel
+
+from tests.tools import call
+from toolfleet import execute_tool_calls, resolve_approval, tool
+
+
+async def pauses(name, args):
+    return "PAUSE"
+
+
+@pytest.mark.parametrize(
+    ("approver", "verdict"),
+    [
+        (None, "approve"),
+        ("auto", "approve"),
+        ("deny", "deny"),
+        ("pause", "pause"),
+        (pauses, "pause"),
+        (lambda name, args: "Approve", "approve"),
+        (lambda name, args: True, "approve"),
+        (lambda name, args: False, "deny"),
+        (lambda name, args: "yes", "deny"),
+        (lambda name, args: 1, "deny"),
+        (lambda name, args: None, "deny"),
+        (lambda name, args: args["missing"], "deny"),
+    ],
+)
+async def test_verdicts(approver, verdict):
+    assert await resolve_approval(approver, "refund", {}) == verdict
+
+
+@pytest.mark.parametrize("approver", ["Deny", "manual", "approve", "", 0, False, True, {"refund"}])
+async def test_anything_else_is_no_approver_wherever_it_is_given(approver):
+    ran = []
+    with pytest.raises(ValueError, match="approver must be"):
+        await resolve_approval(approver, "refund", {})
+    with pytest.raises(ValueError, match="approver must be"):
+        tool(lambda: None, approver=approver)
+    with pytest.raises(ValueError, match="approver must be"):
+        await execute_tool_calls([call("a")], {"a": lambda: ran.append(1)}, approver=approver)
+    assert ran == []
+
+
+async def test_interactive_asks_one_at_a_time_and_says_no_by_default(monkeypatch, capsys):
+    monkeypatch.setattr("sys.stdin", io.StringIO("y\n\n"))
+    asked = [resolve_approval("interactive", "refund", {"memo": "\x1b[2J\u202e"}) for _ in range(3)]
+    assert sorted(await asyncio.gather(*asked)) == ["approve", "deny", "deny"]
+    prompts = capsys.readouterr().err
+    assert prompts.count("Run refund with") == 3
+    assert prompts.isprintable()
+
+
+async def test_nan_cannot_slip_under_a_policy():
+    class Line(BaseModel):
+        price: float
+
+    def pay(amount: float = 0, line: Line | None = None):
+        raise AssertionError
+
+    gated = tool(pay, approver=lambda name, args: not (args["amount"] > 100 or args["line"].price > 100))
+    calls = [call("pay", amount="NaN"), call("pay", line={"price": "NaN"})]
+    assert all("finite" in content for content in await execute_tool_calls(calls, [gated]))
+
+
+async def test_an_approver_is_asked_once_however_many_attempts_follow():
+    asked = []
+
+    @tool(retries=2, approver=lambda name, args: not asked.append(name))
+    def shaky(ctx):
+        return 1 / (ctx.attempt - 1)
+
+    assert await execute_tool_calls([call("shaky")], [shaky]) == ["1.0"]
+    assert asked == ["shaky"]

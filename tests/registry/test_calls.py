@@ -1,0 +1,98 @@
+import json
+from types import SimpleNamespace
+
+import pytest
+from anthropic.types import Message
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from langchain_core.messages import AIMessage
+from openai.types.chat import ChatCompletionMessage
+from openai.types.responses import ResponseFunctionToolCall
+
+from toolfleet_registry.calls import ToolCall, read_calls
+
+READ = [ToolCall("c1", "add", b'{"a":1}')]
+CHAT = {"id": "c1", "type": "function", "function": {"name": "add", "arguments": '{"a":1}'}}
+RESPONSES = {"type": "function_call", "id": "fc_9", "call_id": "c1", "name": "add", "arguments": '{"a":1}'}
+ANTHROPIC = {"type": "tool_use", "id": "c1", "name": "add", "input": {"a": 1}}
+GEMINI = {"functionCall": {"id": "c1", "name": "add", "args": {"a": 1}}}
+TEXT = {"type": "text", "text": "One moment."}
+SEARCH = {"type": "server_tool_use", "id": "s", "name": "web_search", "input": {}}
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        [CHAT],
+        [RESPONSES],
+        [TEXT, SEARCH, ANTHROPIC],
+        [{"text": "One moment."}, GEMINI],
+        [{"id": "c1", "name": "add", "args": {"a": 1}, "type": "tool_call"}],
+        ({"id": "c1", "name": "add", "arguments": {"a": 1}},),
+        CHAT,
+        {"choices": [{"message": {"role": "assistant", "content": None, "tool_calls": [CHAT]}}]},
+        {"object": "response", "output": [{"type": "reasoning"}, {"type": "web_search_call"}, RESPONSES]},
+        {"type": "message", "role": "assistant", "content": [TEXT, ANTHROPIC]},
+        {"candidates": [{"content": {"role": "model", "parts": [GEMINI]}}]},
+        ChatCompletionMessage(role="assistant", tool_calls=[CHAT]),
+        ChatCompletionMessage(role="assistant", tool_calls=[CHAT]).tool_calls,
+        [ResponseFunctionToolCall(**RESPONSES)],
+        Message.construct(role="assistant", type="message", content=[TEXT, ANTHROPIC]),
+        AIMessage("", name="helper", tool_calls=[{"id": "c1", "name": "add", "args": {"a": 1}}]),
+        [SimpleNamespace(text=None, function_call=SimpleNamespace(id="c1", name="add", args={"a": 1}))],
+    ],
+)
+def test_every_shape_reads_the_same(source):
+    assert read_calls(source) == READ
+
+
+@pytest.mark.parametrize("source", [None, [], {"role": "assistant", "content": "Done."}, AIMessage("Done.")])
+def test_a_message_without_calls_is_an_empty_batch(source):
+    assert read_calls(source) == []
+
+
+@pytest.mark.parametrize("source", ["add", 3, {"a": 1}])
+def test_what_holds_no_calls_is_refused_whole(source):
+    with pytest.raises(ValueError, match="expected a list of tool calls"):
+        read_calls(source)
+
+
+@pytest.mark.parametrize("arguments", [None, "", "  ", {}, "{}"])
+def test_absent_or_empty_arguments_mean_none(arguments):
+    assert read_calls([{"name": "now", "arguments": arguments}]) == [ToolCall("", "now", b"{}")]
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (7, "names no tool"),
+        (None, "names no tool"),
+        ({"name": 7}, "names no tool"),
+        ({"name": "x" * 257}, "over 256"),
+        ({"name": "a", "parameters": {"b": 1}}, "under 'arguments'"),
+        ({"name": "a", "arguments": {"b": float("inf")}}, "not valid JSON"),
+        ({"name": "a", "arguments": {"b": object()}}, "not valid JSON"),
+        ({"name": "a", "arguments": {"b": "\ud800"}}, "not valid JSON"),
+        ({"name": "a", "arguments": '{"b": "\\ud800"}'}, "not valid JSON"),
+        ({"name": "a", "arguments": '{"b":1}{"b":2}'}, "not valid JSON"),
+        ({"name": "a", "arguments": "[" * 100_000}, "deeper than"),
+    ],
+)
+def test_a_bad_call_keeps_its_place_and_names_the_cause(call, cause):
+    bad, good = read_calls([call, CHAT])
+    assert cause in bad.problem
+    assert [good] == READ
+
+
+json_values = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text(),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(), inner, max_size=3),
+    max_leaves=8,
+)
+
+
+@settings(derandomize=True, max_examples=100, database=None, deadline=None)
+@given(st.dictionaries(st.text(), json_values, max_size=4))
+def test_an_object_and_its_json_text_give_the_same_arguments(arguments):
+    for read in read_calls([{"name": "a", "arguments": form} for form in (arguments, json.dumps(arguments))]):
+        assert json.loads(read.arguments) == arguments

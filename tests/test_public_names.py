@@ -1,0 +1,30 @@
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import toolfleet
+
+NAMES = """
+AgentTool Approval ApprovalConflict ApprovalNotFound AsyncBatch AsyncFleet Batch BatchNotFound BatchStatus
+BatchTooLarge Fleet FleetFull FleetStatus FleetUnavailable FormatTooNew FunctionTool InvalidEdit KeyConflict
+MCPTool OpenAPITool Registry Results RunContext Step Tool ToolAuth ToolAuthRequired ToolCallFailed
+ToolCredential ToolError ToolOutput ToolResult ToolfleetError adapt_tool as_headers celery_app coerce_tools
+execute_tool_calls from_crewai_tool from_langchain_tool load_tools mcp_server mcp_toolset openapi_toolset
+resolve_approval tool
+"""
+
+
+def test_the_public_names_are_pinned_and_the_stub_agrees():
+    assert toolfleet.__all__ == NAMES.split()
+    assert all(getattr(toolfleet, name).__name__ == name for name in toolfleet.__all__)
+    stub = ast.parse(Path(toolfleet.__file__).with_suffix(".pyi").read_text())
+    assert {alias.asname: node.module for node in stub.body for alias in node.names} == toolfleet._HOMES
+
+
+def test_a_producer_and_the_cli_import_nothing_heavy():
+    program = "import sys, toolfleet.cli; from toolfleet import Fleet; Fleet(); print(*sys.modules)"
+    loaded = subprocess.run(
+        [sys.executable, "-c", program], capture_output=True, text=True, check=True
+    ).stdout
+    assert not {"celery", "pydantic", "httpx", "mcp", "fastapi", "yaml", "fakeredis"} & set(loaded.split())
