@@ -16,10 +16,15 @@ EMAIL = ("call_0", "send_email", {"to": "ann"})
 THREAD = {"configurable": {"thread_id": "1"}}
 
 
-@pytest.mark.parametrize("agent", [drivers.langgraph, drivers.pydantic])
-async def test_a_model_that_reuses_an_id_gets_every_call_run(agent, fleet, served):
+# Pydantic AI itself refuses a response that holds one id twice, so there ids repeat only across turns.
+@pytest.mark.parametrize(
+    ("agent", "twin_id"),
+    [(drivers.langgraph, "call_0"), (drivers.pydantic, "call_1")],
+    ids=["langgraph", "pydantic"],
+)
+async def test_a_model_that_reuses_an_id_gets_every_call_run(agent, twin_id, fleet, served):
     for _ in range(2):
-        await agent(fleet, [EMAIL, EMAIL], [EMAIL], [EMAIL])
+        await agent(fleet, [EMAIL, (twin_id, *EMAIL[1:])], [EMAIL], [EMAIL])
     assert served.entries() == ["email ann"] * 8
 
 

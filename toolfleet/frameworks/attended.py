@@ -2,7 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
 from typing import Any
 
 import anyio
@@ -32,7 +33,7 @@ async def run_attended(
         return (await wait(fleet.batch(submission.id)))[0]
     except (Exception, asyncio.CancelledError):
         with anyio.CancelScope(shield=True):
-            await _withdraw(fleet, submission, storing)
+            await _see_through(lambda: _withdraw(fleet, submission, storing))
         raise
 
 
@@ -40,19 +41,24 @@ async def _store(submission: Submission) -> None:
     submission.id, _ = await client_for(submission.settings).submitter.submit(submission)
 
 
+async def _see_through(work: Callable[[], Coroutine[Any, Any, None]]) -> None:
+    """Finish `work` on a task of its own, however often this one is cancelled meanwhile."""
+    while True:
+        task = asyncio.create_task(work())
+        while not task.done():
+            with suppress(asyncio.CancelledError):
+                await asyncio.wait([task])
+        if not task.cancelled():  # asyncio.run() cancels every task once as it ends, that one too.
+            return task.result()
+
+
 async def _withdraw(fleet: AsyncFleet, submission: Submission, storing: asyncio.Task[None]) -> None:
     name = submission.calls[0].name
-    while True:
-        try:
-            await asyncio.wait([storing])
-            await fleet.batch(submission.id).cancel()
-            log.info("cancelled batch %s (%r), whose caller stopped waiting", submission.id, name)
-        except asyncio.CancelledError:
-            continue  # A framework cancels a task, and then asyncio.run() does again as it ends.
-        except BatchNotFound:
-            pass
-        except FleetUnavailable as error:
-            log.error(
-                "batch %s (%r) could not be cancelled and may still run: %s", submission.id, name, error
-            )
-        return
+    await asyncio.wait([storing])
+    try:
+        await fleet.batch(submission.id).cancel()
+        log.info("cancelled batch %s (%r), whose caller stopped waiting", submission.id, name)
+    except BatchNotFound:
+        pass
+    except FleetUnavailable as error:
+        log.error("batch %s (%r) could not be cancelled and may still run: %s", submission.id, name, error)

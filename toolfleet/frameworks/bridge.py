@@ -47,8 +47,10 @@ class Bridge(Generic[ContextT]):
 
     async def schemas(self, options: BatchOptions | None = None) -> list[dict[str, Any]]:
         """Each tool's `name`, `description` and `parameters`; by default, for the options that are fixed."""
-        given: Mapping[str, Any] = self._fixed if options is None else options
-        tools = await self._fleet.tools(**{name: given.get(name) for name in _PER_RUN})
+        given = self._fixed if options is None else options
+        tools = await self._fleet.tools(
+            identity=given.get("identity"), session_id=given.get("session_id"), state=given.get("state")
+        )
         if not tools and not (await self._fleet.status()).tools:
             raise ToolfleetError("no worker has advertised a tool yet; start one with `toolfleet worker`")
         return [tool["function"] for tool in tools]
