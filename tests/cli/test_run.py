@@ -102,3 +102,11 @@ def test_the_demo_shows_progress_and_asks_on_a_terminal(site):
     os.close(ours)
     assert demo.returncode == 0
     assert all(word in shown for word in (b"awaiting_approval", b"timeout", b"refunded 15.00"))
+
+
+def test_ping_finds_a_running_worker_by_its_host_or_name(site):
+    assert site.cli("ping").returncode == 1
+    worker = site.worker("tests.tools:registry", "--name", "desk")
+    assert [site.cli("ping", name).returncode for name in ("desk", "other")] == [0, 1]
+    assert worker.stop() == 0
+    assert site.cli("ping", "desk").returncode == 1

@@ -22,6 +22,7 @@ for command in (
     run.run,
     tools.tools,
     status.status,
+    status.ping,
     status.doctor,
 ):
     app.command()(command)

@@ -1,5 +1,7 @@
-"""`toolfleet status` and `toolfleet doctor`."""
+"""`toolfleet status`, `toolfleet ping` and `toolfleet doctor`."""
 
+import socket
+import sys
 import time
 from typing import TYPE_CHECKING, Annotated
 
@@ -8,6 +10,7 @@ import typer
 from toolfleet.cli.exits import Exit
 from toolfleet.cli.options import Json, Namespace, Url, connect
 from toolfleet.cli.output import console, duration, print_json, state, table
+from toolfleet_registry.terminal import printable
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -64,6 +67,28 @@ def _view(now: "FleetStatus") -> "RenderableType":
         "",
         table(("tool (last minute)", "waiting", "per second", "errors", "p50 ≤", "p99 ≤"), tools),
     )
+
+
+def ping(
+    name: Annotated[
+        str | None,
+        typer.Argument(envvar="TOOLFLEET_NAME", help="The worker. Without it, any on this host."),
+    ] = None,
+    url: Url = None,
+    namespace: Namespace = None,
+) -> None:
+    """Check that a worker holds its lease, as a container's health check. Exits 1 if not."""
+    host = f"@{socket.gethostname()}"
+    running = [worker.name for worker in connect(url, namespace).status().workers]
+    # Celery completes a name that has no @.
+    wanted = (name, f"celery@{name}")
+    if not (found := [each for each in running if (each in wanted if name else each.endswith(host))]):
+        print(
+            f"toolfleet: no worker {f'named {name!r}' if name else 'on this host'} is running",
+            file=sys.stderr,
+        )
+        raise typer.Exit(Exit.FAILED)
+    print(printable(", ".join(found)))
 
 
 def doctor(as_json: Json = False, url: Url = None, namespace: Namespace = None) -> None:
