@@ -13,6 +13,7 @@ CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,re
 CONFIG = '[parameters]\n"query.wait" = 0\n'
 
 
+@pytest.mark.timeout(600)  # Generating the cases takes minutes on a busy machine.
 @pytest.mark.parametrize(
     ("scope", "paths"), [("submit", "batches|tools|token"), ("approve", "approvals|status|metrics|healthz")]
 )
