@@ -5,6 +5,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 import redis
 import redis.asyncio
+from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 
 _SENTINEL = ("sentinel", "sentinels")
@@ -59,17 +60,47 @@ class Address:
 
     def pool(self, db: int | None = None, timeout: float | None = None) -> redis.ConnectionPool:
         """A pool of blocking connections."""
-        timeout = timeout or self._timeout
-        pool: redis.ConnectionPool = self._pool(redis, self.db if db is None else db, timeout)
-        return pool
+        options = self._options(redis, self.db if db is None else db, timeout or self._timeout)
+        if not self._sentinels:
+            return redis.ConnectionPool(**options)
+        del options["host"]
+        options["ssl"] = bool(options.pop("connection_class", None))
+        pool: Any = redis.SentinelConnectionPool
+        return pool(self._master, self._sentinel(redis, options), **options)  # type: ignore[no-any-return]
 
     def connection(self) -> redis.asyncio.Connection:
         """One unopened asyncio connection. Its user sets the time limits."""
-        connection: redis.asyncio.Connection = self._pool(redis.asyncio, self.db, None).make_connection()
+        options = self._options(redis.asyncio, self.db, None)
+        options["retry"] = Retry(NoBackoff(), 0)
+        if self._sentinels:
+            options["connection_class"] = self._following(options)
+        pool: Any = redis.asyncio.ConnectionPool(**options)
+        connection: redis.asyncio.Connection = pool.make_connection()
         return connection
 
-    def _pool(self, library: Any, db: int, timeout: float | None) -> Any:
-        options = library.connection.parse_url(self._url) | {
+    def _following(self, options: dict[str, Any]) -> type:
+        """A connection class that asks for the primary whenever it opens.
+
+        redis-py's own asks only when a pool opens it. Opened by a command, it goes to localhost.
+        """
+        address = self
+        base: Any = options.get("connection_class", redis.asyncio.Connection)
+
+        class Following(base):  # type: ignore[misc]
+            async def _connect(self) -> None:
+                sentinel = address._sentinel(redis.asyncio, options)
+                try:
+                    self.host, self.port = await sentinel.discover_master(address._master)
+                finally:
+                    for client in sentinel.sentinels:
+                        await client.aclose()
+                await super()._connect()
+
+        return Following
+
+    def _options(self, library: Any, db: int, timeout: float | None) -> dict[str, Any]:
+        return {
+            **library.connection.parse_url(self._url),
             "db": db,
             "protocol": 2,
             "decode_responses": False,
@@ -77,22 +108,17 @@ class Address:
             "socket_connect_timeout": self._timeout,
             "socket_read_size": 1 << 18,
         }
-        if timeout is None:
-            options["retry"] = library.retry.Retry(NoBackoff(), 0)
-        if not self._sentinels:
-            return library.ConnectionPool(**options)
-        del options["host"]
-        options.pop("port", None)
-        tls = {key: value for key, value in options.items() if key.startswith("ssl_")}
-        if options.pop("connection_class", None):
-            tls["ssl"] = options["ssl"] = True
+
+    def _sentinel(self, library: Any, options: dict[str, Any]) -> Any:
         # A silent sentinel must leave time to ask the next one.
         patience = self._timeout / (len(self._sentinels) + 1)
-        asking: dict[str, Any] = {
+        asking = {
             "socket_timeout": patience,
             "socket_connect_timeout": patience,
             "protocol": 2,
+            "retry": library.retry.Retry(NoBackoff(), 0),
+            "ssl": self._url.startswith("rediss:"),
+            **{key: value for key, value in options.items() if key.startswith("ssl_")},
+            **self._sentinel_login,
         }
-        asking |= {"retry": library.retry.Retry(NoBackoff(), 0), **tls, **self._sentinel_login}
-        sentinel = library.Sentinel(self._sentinels, sentinel_kwargs=asking)
-        return library.SentinelConnectionPool(self._master, sentinel, **options)
+        return library.Sentinel(self._sentinels, sentinel_kwargs=asking)

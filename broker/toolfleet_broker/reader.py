@@ -34,6 +34,7 @@ class Reader:
         self.records: list[Record] = []
         self._head = head
         self._chunks = 0
+        self._seen: set[int] = set()
 
     @property
     def head(self) -> Head:
@@ -46,21 +47,30 @@ class Reader:
 
     async def read(self, link: Link, client: str = "", mode: str = "watch") -> None:
         """Catch up. A `client` is pushed to when the batch ends or, with `mode="stream"`, changes."""
+        from_start = self._chunks == 0
         while True:
             reply = await link.run("read", self.id, self._chunks, client, mode, int(self._head is None))
             if reply is None:
                 raise not_found(self.id)
-            _, _, chunks, page, head = reply
+            calls, settled, chunks, page, head = reply
             if head:
                 if head[0] is None:  # An errand, which is no user's batch.
                     raise not_found(self.id)
                 self._head = Head(
                     _read_heads(head[0]), msgspec.json.decode(head[1], type=Options), int(head[2])
                 )
-            self.records += _read_records(b"[%b]" % b",".join(filter(None, page)))
+            self._add(_read_records(b"[%b]" % b",".join(filter(None, page))))
             self._chunks += len(page)
-            if self._chunks >= chunks:
+            if self._chunks < chunks:
+                continue
+            if settled < calls or self.done or from_start:
                 return
+            # A failover lost chunks that were read, and other results have taken their numbers.
+            self._chunks, from_start = 0, True
+
+    def _add(self, records: list[Record]) -> None:
+        self.records += [record for record in records if record.index not in self._seen]
+        self._seen.update(map(_index, records))
 
     def result(self, record: Record) -> ToolResult:
         head, progress = self.head, record.progress

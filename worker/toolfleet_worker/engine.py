@@ -220,7 +220,8 @@ class Engine:
 
     async def _start_over(self) -> None:
         log.error(
-            "the lease ran out, so this worker drops the %d calls it held and joins anew", len(self.held)
+            "the lease ran out or Redis lost writes, so this worker drops its %d calls and joins anew",
+            len(self.held),
         )
         self._drop_all()
         while self._leave_at is None:

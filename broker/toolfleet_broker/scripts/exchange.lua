@@ -4,6 +4,7 @@
 -- Out: 'fenced', or {now, claims, calls that may begin, notices, could take more, ms to the next timer}.
 --include reports
 --include claim
+--include members
 local request = cjson.decode(ARGV[2])
 local token, seq = request.token, tonumber(request.seq)
 local worker, held = P .. 'worker:' .. token, P .. 'held:' .. token
@@ -11,6 +12,11 @@ local last, told = unpack(call('HMGET', worker, 'seq', 'told'))
 if not last then return 'fenced' end
 -- A request that the worker gave up on can still arrive, after its successor.
 if tonumber(last) >= seq then return 'stale' end
+-- Redis has lost writes that it confirmed, as a failover can, so the two disagree on what the worker holds.
+if tonumber(last) < request.heard then
+  retire(token)
+  return 'fenced'
+end
 own_group = request.group
 
 local notices = {}
