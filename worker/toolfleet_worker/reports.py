@@ -14,6 +14,8 @@ from toolfleet_registry.outcomes import Outcome
 
 _MOST_REPORTS = 500
 _MOST_BYTES = 1 << 20
+_PARK_BYTES = _MOST_BYTES // 100
+"""What a pause counts as, since it costs Redis many times what a result does."""
 _MOST_EVENTS = 20
 _SETTLED = {
     (failed, ran, repeated): {"failed": failed, "ran": ran, "repeated": repeated}
@@ -94,6 +96,7 @@ class Reports:
             key = (claim.batch, claim.number, id(details)) if kind == "settle" else position
             if (entry := reports.get(key)) is None:
                 entry = reports[key] = ([kind, claim.batch, claim.number, [], 0, details], [])
+                size += _PARK_BYTES if kind == "park" else 0
             entry[0][3].append(str(claim.index))
             entry[1].extend(texts)
             size += sum(map(len, texts))

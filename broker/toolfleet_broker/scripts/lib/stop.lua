@@ -1,7 +1,8 @@
 --include approvals
 -- Cancels a batch. The mark `stop` takes effect at once: nothing more is claimed, approved or reported.
 -- The calls then settle a page at a time, so that a large batch never holds Redis.
-local SWEEP = 200
+-- One script spends at most MOST_EFFORT on pages and timers. Settling a queued call costs 1.
+local MOST_EFFORT, effort = 200, 0
 
 local function notify(token, notice)
   if call('ZSCORE', WORKERS, token) then call('RPUSH', P .. 'notices:' .. token, notice) end
@@ -17,6 +18,7 @@ local function cancel_call(id, index, reason, state, progress)
   if phase == 'retrying' then call('ZREM', TIMERS, 'retry ' .. id .. ' ' .. index) end
   if phase == 'awaiting_approval' and call('HGET', APPROVAL .. detail, 'status') == 'pending' then
     close_approval(detail, 'cancelled', '', reason)
+    effort = effort + 2
   end
   local attempts, rest = string.match(progress or '[0]', '^%[(%d+)(.*)$')
   attempts = tonumber(attempts) + (phase == 'running' and 1 or 0)
@@ -29,18 +31,19 @@ end
 local function sweep(id)
   local key, ledger = BATCH .. id, ledger_of(id)
   if not ledger[1] then return false end
-  local n, first, records = tonumber(ledger[1]), tonumber(call('HGET', key, 'swept') or 0), {}
-  for index = first, math.min(first + SWEEP, n) - 1 do
+  local n, index, records = tonumber(ledger[1]), tonumber(call('HGET', key, 'swept') or 0), {}
+  while index < n and effort < MOST_EFFORT do
     local state, progress, children = unpack(call('HMGET', key, 's' .. index, 'p' .. index, 'k' .. index))
     stop_children(children)
     if call('HDEL', key, 'c' .. index) == 1 then
       call('HDEL', key, 's' .. index, 'p' .. index, 'g' .. index, 'q' .. index)
       records[#records + 1] = cancel_call(id, index, ledger[2], state, progress)
     end
+    index, effort = index + 1, effort + 1
   end
-  call('HSET', key, 'swept', first + SWEEP)
+  call('HSET', key, 'swept', index)
   if #records > 0 then settle(id, ledger, #records, table.concat(records, ',')) end
-  local more = first + SWEEP < n
+  local more = index < n
   if more then call('ZADD', TIMERS, now, 'sweep ' .. id) else call('ZREM', TIMERS, 'sweep ' .. id) end
   return more
 end

@@ -24,27 +24,24 @@ local function fire(kind, subject)
   elseif kind == 'unthrottle' then unthrottle(subject)
   elseif kind == 'forget' then forget_approval(subject)
   elseif kind == 'alive' then keep_chord_alive(subject)
-  elseif kind == 'expire' then
-    if call('HGET', APPROVAL .. subject, 'status') == 'pending' then expire_approval(subject) end
-  else
-    local before = tonumber(call('HGET', BATCH .. subject, 'done') or 0)
-    if kind == 'deadline' then stop_at_deadline(subject)
-    elseif kind == 'orphan' then stop(subject, 'the call that submitted it was stopped')
-    else sweep(subject) end
-    return 2 + tonumber(call('HGET', BATCH .. subject, 'done') or before) - before
+  elseif kind == 'deadline' then stop_at_deadline(subject)
+  elseif kind == 'orphan' then stop(subject, 'the call that submitted it was stopped')
+  elseif kind == 'sweep' then sweep(subject)
+  elseif kind == 'expire' and call('HGET', APPROVAL .. subject, 'status') == 'pending' then
+    expire_approval(subject)
+    effort = effort + 2
   end
-  return 2
+  effort = effort + 2
 end
 
 -- Returns the ms until the next timer, or -1 if there is none.
 local function fire_timers()
-  local budget = SWEEP
   while true do
     local first = call('ZRANGE', TIMERS, '0', '0', 'WITHSCORES')
     if #first == 0 then return -1 end
     local wait = tonumber(first[2]) - now
-    if wait > 0 or budget <= 0 then return math.max(wait, 0) end
+    if wait > 0 or effort >= MOST_EFFORT then return math.max(wait, 0) end
     call('ZREM', TIMERS, first[1])
-    budget = budget - fire(string.match(first[1], '^(%S+) (.*)$'))
+    fire(string.match(first[1], '^(%S+) (.*)$'))
   end
 end
