@@ -1,5 +1,6 @@
 """Real Redis servers and worker processes, started on loopback and stopped by process id."""
 
+import gc
 import os
 import shutil
 import signal
@@ -38,6 +39,15 @@ def clean_env(**variables):
     return kept | {"PYTHONPATH": str(ROOT)} | {name: str(value) for name, value in variables.items()}
 
 
+def drop_celery_subscriptions():
+    """A collected `AsyncResult` unsubscribes, and blocks its thread with retries if its Redis has gone."""
+    if backend := sys.modules.get("celery.backends.redis"):
+        # Celery forgets an app that is closed, so its consumers are found through their class.
+        for each in gc.get_referrers(backend.ResultConsumer):
+            if type(each) is backend.ResultConsumer:
+                each.subscribed_to.clear()
+
+
 class RedisServer:
     def __init__(self, folder, *options):
         self.folder, self.options, self.port = folder, [str(option) for option in options], free_port()
@@ -63,6 +73,7 @@ class RedisServer:
             return False
 
     def kill(self):
+        drop_celery_subscriptions()
         self.process.kill()
         self.process.wait()
 
@@ -102,8 +113,8 @@ class Worker:
 class Site:
     """One namespace on a Redis, and the workers started for it."""
 
-    def __init__(self, url, folder):
-        self.url, self.folder, self.namespace = url, folder, f"t{os.urandom(4).hex()}"
+    def __init__(self, url, folder, namespace=None):
+        self.url, self.folder, self.namespace = url, folder, namespace or f"t{os.urandom(4).hex()}"
         self.journal = folder / "journal"
         self.journal.touch()
         self.workers, self.fleets = [], []

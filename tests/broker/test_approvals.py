@@ -280,3 +280,14 @@ async def test_pause_waits_on_a_fleet(fleet):
     await (await anext(approvals)).approve(by="desk-1")
     await approvals.aclose()
     assert await running == ["1"]
+
+
+@pytest.mark.parametrize("edit", [False, True])
+def test_exact_values_cross_an_approval_unchanged(fleet, edit):
+    value = [2**53 + 1, -(10**30), [], {}, 0.1, 1.0, 1e-300, "é/\x00😀"]
+    batch = fleet.submit([call("echo", value=None if edit else value)], approver="pause")
+    (approval,) = wait_until(fleet.approvals.pending)
+    approval.approve(by="desk-1", arguments={"value": value} if edit else None)
+    recorded = fleet.approvals.history(limit=1)[0]
+    assert repr((recorded.edited_arguments or recorded.arguments)["value"]) == repr(value)
+    assert repr(batch.wait(30)[0].value) == repr(value)

@@ -72,3 +72,29 @@ def test_a_parent_that_times_out_takes_its_childs_approval_with_it(fleet):
     assert fleet.run([parent], timeout=1)[0].status == "timeout"
     wait_until(lambda: fleet.approvals.count() == 0)
     assert fleet.approvals.history(limit=1)[0].status == "cancelled"
+
+
+@pytest.mark.parametrize("how", ["cancel", "deadline"])
+def test_a_throttled_call_and_an_approved_one_that_waits_for_a_slot_never_run(site, how):
+    site.worker(concurrency=2)
+    fleet, go = site.fleet(), site.folder / "go"
+    ahead = fleet.submit([call("one_each", until=str(go), tag="ahead")])
+    wait_until(lambda: site.entries("start ahead"))
+    calls = [call("one_each", until=str(go), tag="behind"), call("refund", order_id="A", amount=500)]
+    batch = fleet.submit(calls, deadline=5 if how == "deadline" else None)
+    (approval,) = wait_until(fleet.approvals.pending)
+    filler = fleet.submit([call("hold", until=str(go), tag="filler")])
+    wait_until(lambda: site.entries("start filler"))
+    approval.approve(by="desk-1")
+    if how == "cancel":
+        batch.cancel()
+    assert [(r.status, r.content.endswith("did not run.")) for r in batch.wait(30)] == [
+        ("cancelled", True)
+    ] * 2
+    go.touch()
+    assert ahead.wait(30)[0].ok and filler.wait(30)[0].ok
+    # These queue behind anything that the stopped batch left.
+    assert all(
+        r.ok for r in fleet.run([call("one_each", until=str(go)), call("refund", order_id="B", amount=1)])
+    )
+    assert (site.entries("start behind"), site.entries("refund")) == ([], ["refund B 1"])

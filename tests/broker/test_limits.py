@@ -5,7 +5,7 @@ import resource
 
 import pytest
 
-from tests.processes import free_port
+from tests.processes import free_port, wait_until
 from tests.tools import call
 from toolfleet import BatchTooLarge, Fleet, FleetFull, FleetUnavailable, FormatTooNew
 
@@ -128,3 +128,24 @@ def test_a_newer_format_is_refused_by_name(site, redis_server):
     worker = site.worker(wait=False)
     assert worker.process.wait(60) == 1
     assert "format 2" in worker.log
+
+
+def test_a_running_worker_stops_when_the_format_moves_on(site, redis_server):
+    worker = site.worker()
+    redis_server.client.set(f"{site.namespace}:format", 2)
+    assert worker.process.wait(60) == 1
+    assert "format 2" in worker.log and "Traceback" not in worker.log
+
+
+def test_approvals_batches_and_decisions_last_as_long_as_the_defaults_say(site, redis_server):
+    site.worker()
+    fleet, client, day = site.fleet(), redis_server.client, 86_400_000
+    batch = fleet.submit([call("refund", order_id="A", amount=500)])
+    (approval,) = wait_until(fleet.approvals.pending)
+    timers, stored = f"{site.namespace}:timers", f"{site.namespace}:approval:{approval.id}"
+    assert client.zscore(timers, f"expire {approval.id}") - int(client.hget(stored, "requested")) == 7 * day
+    assert client.pttl(f"{site.namespace}:batch:{batch.id}") == -1
+    approval.deny(by="desk-1")
+    decided = int(client.hget(stored, "decided"))
+    assert client.zscore(timers, f"forget {approval.id}") - decided == 90 * day
+    assert client.pexpiretime(f"{site.namespace}:batch:{batch.id}") - decided == pytest.approx(day, rel=0.001)

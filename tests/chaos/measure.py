@@ -6,17 +6,17 @@ import tempfile
 import time
 from collections import defaultdict
 from contextlib import contextmanager
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
 from tests.chaos.rig import DEFAULTS, Rig
 from tests.processes import RedisServer, wait_until
+from toolfleet import FleetFull
 from toolfleet_broker import scripts
-from toolfleet_broker.settings import Settings
 
 SCRIPTS = {scripts.script(path.stem).sha: path.stem for path in Path(scripts.__file__).parent.glob("*.lua")}
 PATIENCE = 600
-DEFAULT_SLOTS = Settings().concurrency
 
 
 @contextmanager
@@ -40,7 +40,7 @@ def calls(name, count=10_000, **arguments):
 
 
 def wait_running(batch):
-    wait_until(lambda: batch.status().counts.get("running", 0) >= DEFAULT_SLOTS, PATIENCE)
+    wait_until(lambda: batch.status().counts.get("running", 0) == 10_000, PATIENCE)
 
 
 def batches(rig):
@@ -52,13 +52,13 @@ def batches(rig):
     with longest(rig, "32 MiB in 10,000 calls"):
         assert all(result.ok for result in fleet.run(calls("echo", value="x" * 3300)))
     wait_running(batch := fleet.submit(calls("again", seconds=PATIENCE)))
-    with longest(rig, "cancel 10,000 calls, 1,000 of them running"):
+    with longest(rig, "cancel 10,000 running calls"):
         batch.cancel()
         wait_until(lambda: not rig.redis.client.exists(f"{rig.site.namespace}:depth"))
     with longest(rig, "deadline of 10,000 calls"):
         fleet.run(calls("again", seconds=PATIENCE), deadline=2)
-    wait_running(batch := fleet.submit(calls("once", DEFAULT_SLOTS, seconds=PATIENCE)))
-    with longest(rig, "recover 1,000 running calls"):
+    wait_running(batch := fleet.submit(calls("once", seconds=PATIENCE)))
+    with longest(rig, "recover 10,000 running calls"):
         rig.kill(worker)
         rig.worker()
         assert {result.status for result in batch.wait(PATIENCE)} == {"lost"}
@@ -69,6 +69,12 @@ def queue(rig):
     rig.worker().stop()
     with longest(rig, "queue a million calls"):
         queued = [fleet.submit(calls("echo")) for _ in range(100)]
+    try:
+        fleet.submit(calls("echo", 1))
+    except FleetFull as error:
+        print(f"one more: {error}")
+    else:
+        raise AssertionError("a call past the queue's limit was accepted")
     with longest(rig, "a million queued: status, run the first 50,000"):
         fleet.status()
         rig.worker()
@@ -109,8 +115,22 @@ def recovery(rig):
     print("seconds from kill -9 to the rerun:", *(f"{each:.1f}" for each in seconds))
 
 
+def stopping(rig):
+    seconds = []
+    rig.worker()
+    for _ in range(20):
+        batch = rig.fleet.submit([call := rig.load.call("once", until=rig.latch)])
+        rig.until(partial(rig.journal.find, "start", [call["id"]]), "the start")
+        time.sleep(random.random() / 4)  # Anywhere between two exchanges.
+        asked = time.monotonic()
+        batch.cancel()
+        rig.until(partial(rig.journal.find, "cancelled", [call["id"]]), "the stop")
+        seconds.append(time.monotonic() - asked)
+    print(f"seconds from cancel to a running coroutine's stop, longest of 20: {max(seconds):.2f}")
+
+
 def main():
-    parts = {part.__name__: part for part in (batches, queue, approvals, recovery)}
+    parts = {part.__name__: part for part in (batches, queue, approvals, recovery, stopping)}
     parser = argparse.ArgumentParser(prog="python -m tests.chaos.measure", description=__doc__)
     parser.add_argument("--only", choices=parts)
     only = parser.parse_args().only

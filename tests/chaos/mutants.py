@@ -69,6 +69,12 @@ def die_after_dispatch():
     _die_at_dispatch(after=True)
 
 
+def die_before_storing():
+    from toolfleet_worker.intake import Intake
+
+    Intake.accept = lambda *_: _die()
+
+
 def die_before_counting():
     from celery.backends.redis import RedisBackend
 

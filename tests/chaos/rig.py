@@ -1,6 +1,5 @@
 """A fleet to do harm to: a durable Redis, workers behind proxies, a load, and the verdict on it all."""
 
-import gc
 import json
 import os
 import signal
@@ -25,9 +24,9 @@ TIMING = DEFAULTS if os.environ.get("CHAOS_DEFAULTS") else {"lease": 3.0, "grace
 class Rig:
     """With a `url`, everything connects to it and not through a proxy."""
 
-    def __init__(self, folder, timing=TIMING, seed=0, redis=None, url=None):
+    def __init__(self, folder, timing=TIMING, seed=0, redis=None, url=None, namespace=None):
         self.redis = redis or RedisServer(folder / "redis", *DURABLE)
-        self.site = Site(url or self.redis.url, folder)
+        self.site = Site(url or self.redis.url, folder, namespace)
         self.timing, self.lease, self.harmed = timing, timing["lease"], set()
         self.journal, self.fleet = Journal(self.site.journal), self.site.fleet()
         self._url, self._proxies, self._starting = url, [], threading.Lock()
@@ -44,7 +43,6 @@ class Rig:
     def __exit__(self, *_):
         try:
             self.load.close()
-            gc.collect()  # A Celery result that is collected after its Redis has gone blocks its thread.
         finally:
             self.site.close()
             for proxy in self._proxies:

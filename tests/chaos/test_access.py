@@ -60,11 +60,9 @@ def test_tls_and_a_password_work_and_a_wrong_password_or_certificate_is_refused(
 def test_the_documented_acl_rule_is_enough(tmp_path):
     (rule,) = re.findall(r"ACL SETUSER toolfleet on >PASSWORD(.*?)```", docs(), re.DOTALL)
     server = RedisServer(tmp_path / "redis")
-    url = f"redis://toolfleet:{quote(PASSWORD, safe='')}@127.0.0.1:{server.port}/1"
-    server.client = redis.Redis("127.0.0.1", server.port, db=1, decode_responses=True)
-    with Rig(tmp_path, redis=server, url=url) as rig:
-        rule = rule.replace("toolfleet", rig.site.namespace).split()
-        server.client.execute_command("ACL", "SETUSER", "toolfleet", "on", f">{PASSWORD}", *rule)
+    url = f"redis://toolfleet:{quote(PASSWORD, safe='')}@127.0.0.1:{server.port}/0"
+    with Rig(tmp_path, redis=server, url=url, namespace="toolfleet") as rig:
+        server.client.execute_command("ACL", "SETUSER", "toolfleet", "on", f">{PASSWORD}", *rule.split())
         try:
             use_everything(rig)
         finally:

@@ -1,6 +1,7 @@
 """The checker must be able to fail: each test takes one safeguard out of the worker."""
 
 from tests.chaos.scenarios import kill_a_busy_worker, lose_touch_past_the_lease
+from tests.leaks import leaked_keys
 
 
 def test_it_finds_a_second_result_without_fencing(rig):
@@ -28,3 +29,10 @@ def test_it_finds_an_unapproved_run_without_the_gate(rig):
     rig.worker("no_gate")
     rig.load.send([rig.load.call("gated", amount=amount) for amount in (50, 500, 5000)])
     assert len(rig.problems()["unapproved"]) == 2
+
+
+def test_the_leak_check_finds_an_unfinished_batch_and_passes_an_ended_one(site, redis_server):
+    batch = site.fleet().submit([{"name": "once"}])
+    assert f"batch:{batch.id}" in leaked_keys(redis_server.client, site.namespace)
+    batch.cancel()
+    assert leaked_keys(redis_server.client, site.namespace) == []

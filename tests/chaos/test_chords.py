@@ -110,3 +110,10 @@ def test_approvals_and_their_chords_outlast_a_restart_of_everything_and_every_ce
     load.stop()
     assert bodies(rig, calls) == [all_ok(calls)]
     rig.check()
+
+
+def test_a_header_message_that_a_worker_took_and_never_stored_comes_again(rig, app):
+    victim, calls = rig.worker("die_before_storing"), [rig.load.call("once") for _ in range(2)]
+    send_chord(rig, app, calls)
+    replace_when_dead(rig, victim)
+    assert bodies(rig, calls) == [all_ok(calls)]

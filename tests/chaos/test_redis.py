@@ -61,11 +61,24 @@ def test_a_full_redis_refuses_a_submit_whole_and_drains_what_it_accepted(rig):
         rig.release()
         assert rig.statuses(held) + rig.statuses(waiting) == ["ok"] * 52
         rig.until(lambda: not rig.redis.client.keys("*:batch:*-then"), "the bodies to be sent")
-        rig.until(lambda: rig.fleet.approvals.count() == 0, "the approvals to be decided")
     rig.carry_on()
     rig.check()
     assert not rig.journal.find("start", [call["id"] for call in refused])
     assert not rig.redis.client.keys("*:staging:*")
+
+
+def test_a_full_redis_takes_decisions_but_refuses_an_edit(rig):
+    rig.worker()
+    batch = rig.fleet.submit([rig.load.call("gated", amount=amount) for amount in (501, 502)])
+    rig.until(lambda: rig.fleet.approvals.count() == 2, "the approvals")
+    first, second = sorted(rig.fleet.approvals.pending(), key=lambda it: it.arguments["amount"])
+    with faults.out_of_memory(rig):
+        with pytest.raises(FleetFull):  # A worker must validate it, and that takes a batch.
+            first.approve(by="desk", arguments={"amount": 400})
+        first.approve(by="desk")
+        second.deny(by="desk")
+        assert [result.status for result in batch.wait(60)] == ["ok", "denied"]
+    assert [entry.amount for entry in rig.journal.find("start")] == [501]
 
 
 def test_a_worker_recovers_calls_while_redis_is_full(rig):

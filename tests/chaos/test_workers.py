@@ -134,3 +134,18 @@ def test_a_stall_shorter_than_the_lease_costs_nothing(rig):
     rig.release()
     assert rig.statuses(held) == ["ok"]
     rig.check()
+
+
+def test_a_call_cancelled_between_its_claim_and_its_start_never_runs(rig):
+    worker = rig.worker()
+    held = rig.hold("unstarted")
+    batch_id = rig.until(lambda: rig.redis.client.keys("*:batch:*"), "the batch")[0].rpartition(":")[2]
+    worker.link.cut()  # So the worker clears the call before it hears of the cancellation.
+    rig.fleet.batch(batch_id).cancel()
+    rig.release()
+    assert rig.statuses(held) == ["cancelled"]
+    assert held.results[0].content.endswith("did not run.")
+    worker.link.heal()
+    assert rig.statuses(rig.load.send([rig.load.call("unstarted", until=rig.latch)])) == ["ok"]
+    assert worker.stop() == 0
+    assert rig.runs(held) == 0

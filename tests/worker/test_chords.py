@@ -152,8 +152,11 @@ def test_countdown_priority_expiry_and_revoke_mean_what_they_do_in_celery(site, 
     wait_until(fleet.approvals.pending)
     control = celery_app([], site.url, namespace=site.namespace).control
     wait_until(lambda: control.revoke(waiting.id, reply=True, limit=1))
-    assert waiting.get(60)["status"] == "cancelled"
-    assert site.entries("email") == []
+    # Celery marks the task as revoked at once. Its call's result follows, so that a chord can complete.
+    wait_until(lambda: shop.backend.get_task_meta(waiting.id, cache=False)["status"] == "SUCCESS")
+    assert shop.AsyncResult(waiting.id).result["status"] == "cancelled"
+    assert fleet.approvals.history()[0].status == "cancelled"
+    assert site.entries("email") == site.entries("refund") == []
 
 
 def test_a_message_that_is_not_ours_harms_no_other(site, shop, redis_server):

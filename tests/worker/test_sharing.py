@@ -3,10 +3,12 @@
 import re
 from collections import Counter
 
+import celery
 import pytest
 
 from tests.processes import wait_until
 from tests.tools import call
+from toolfleet import ApprovalNotFound, BatchNotFound
 
 
 def two_workers(site, **settings):
@@ -152,3 +154,25 @@ def test_two_namespaces_on_one_redis_never_meet(fleet, served, site):
     assert theirs.status().counts == {"queued": 1}
     assert served.entries() == ["email ours"]
     theirs.cancel()
+
+
+def test_two_served_namespaces_share_no_worker_approval_limit_or_batch(site):
+    # One name starts with the other, which a match by prefix would confuse.
+    other, go = f"{site.namespace}-b", site.folder / "go"
+    workers = [site.worker(), site.worker(namespace=other)]
+    fleets = [site.fleet(), site.fleet(namespace=other)]
+    calls = [call("one_each", until=str(go)), call("refund", order_id="A", amount=500)]
+    ours, theirs = (fleet.submit(calls, key="turn-1") for fleet in fleets)
+    wait_until(lambda: len(site.entries("start")) == 2 and all(fleet.approvals.count() for fleet in fleets))
+    (approval,), (their_approval,) = (fleet.approvals.pending() for fleet in fleets)
+    with pytest.raises(ApprovalNotFound):
+        fleets[0].approvals.approve(their_approval.id, by="desk-1")
+    with pytest.raises(BatchNotFound):
+        fleets[0].batch(theirs.id).cancel()
+    approval.approve(by="desk-1")
+    their_approval.deny(by="desk-2")
+    go.touch()
+    assert [result.value for result in ours.wait(30)] == [workers[0].pid, "refunded 500"]
+    assert [result.value for result in theirs.wait(30)] == [workers[1].pid, None]
+    sent = [fleet.signature(calls[0], app=celery.Celery(set_as_current=False)).delay() for fleet in fleets]
+    assert [each.get(60)["value"] for each in sent] == [worker.pid for worker in workers]
