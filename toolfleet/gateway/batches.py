@@ -29,6 +29,9 @@ _CALLS = Meta(
 )
 _KEY = "The same key again gives the first batch. Each token has keys of its own."
 _KEY_HEADER = {"type": "string", "minLength": 1, "maxLength": MAX_ID_LENGTH, "description": _KEY}
+_TRACE_HEADER = {"type": "string", "description": "W3C trace context. The calls' spans join this trace."}
+_TRACEPARENT = re.compile("00-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
+_MOST_TRACESTATE = 512
 _EVENT_ID = "^[0-9]{1,9}$"
 _RESUME_HEADER = {"type": "string", "pattern": _EVENT_ID, "description": "Resume after this event."}
 
@@ -70,7 +73,12 @@ class Batch(Struct):
         return cls(results.batch_id, True, list(results), results.state, None)
 
 
-@operations.add("POST /v1/batches", "submit", problems=(409, 429), headers={"Idempotency-Key": _KEY_HEADER})
+@operations.add(
+    "POST /v1/batches",
+    "submit",
+    problems=(409, 429),
+    headers={"Idempotency-Key": _KEY_HEADER, "traceparent": _TRACE_HEADER},
+)
 async def submit_batch(request: Request, query: Wait, body: NewBatch) -> Batch:
     """Submit a batch.
 
@@ -86,6 +94,7 @@ async def submit_batch(request: Request, query: Wait, body: NewBatch) -> Batch:
         submission = await request.fleet.prepare(body.calls, cast(BatchOptions, options))
     except RecursionError:
         raise ValueError("calls is nested too deeply to find the calls in it") from None
+    submission.options.trace = submission.options.trace or _callers_trace(request)
     try:
         async with request.hold():
             return Batch.ended(await submit_and_wait(submission, query.wait))
@@ -136,6 +145,16 @@ async def cancel_batch(request: Request) -> Batch:
     batch = await _visible(request)
     await batch.cancel()
     return await _as_it_stands(batch)
+
+
+def _callers_trace(request: Request) -> dict[str, str] | None:
+    """A malformed trace context is ignored, as the W3C asks: it must not cost the caller its batch."""
+    parent, state = request.header("traceparent"), request.header("tracestate")
+    if parent is None or not _TRACEPARENT.fullmatch(parent):
+        return None
+    return {"traceparent": parent} | (
+        {"tracestate": state} if state and len(state) <= _MOST_TRACESTATE else {}
+    )
 
 
 async def _visible(request: Request) -> AsyncBatch:
