@@ -40,6 +40,7 @@ def test_a_request_arrives_live_and_is_denied_by_keyboard(page, gateway, desk, f
     button(page, "Approve").focus()
     for key in ("Tab", "Tab", "Enter"):
         page.keyboard.press(key)
+    expect(page.get_by_role("dialog")).to_contain_text("Requested for customer-7order_idA-1amount250")
     page.keyboard.type("over the limit\n")
     assert "over the limit" in batch.wait(30)[0].content
     expect(cards).to_contain_text(f"deniedby {desk.name}")
@@ -98,6 +99,9 @@ def test_nothing_moves_on_a_phone_when_approvals_come_and_go(page, gateway, desk
     expect(cards).to_have_count(3)
     assert target.bounding_box() == place
     assert page.evaluate("() => document.documentElement.scrollWidth") <= 360
+    button(cards.nth(1), "Edit").click()
+    assert button(page, "Approve with these").evaluate("each => each.scrollWidth <= each.clientWidth")
+    page.keyboard.press("Escape")
     button(page, "Clear decided").click()
     expect(cards).to_have_count(2)
 
@@ -112,6 +116,9 @@ def test_a_long_queue_is_paged_and_filtered(page, gateway, desk, fleet):
     page.get_by_role("searchbox").fill("refund")
     page.keyboard.press("Enter")
     expect(cards).to_have_count(1)
+    page.get_by_role("searchbox").fill("ref")
+    page.keyboard.press("Enter")
+    expect(page.get_by_text("Empty the filter to see every request")).to_be_visible()
 
 
 def test_the_timeline_follows_attempts_and_waits(page, gateway, desk, fleet):

@@ -59,14 +59,19 @@ def _view(now: "FleetStatus") -> "RenderableType":
     tools = [
         (t.name, t.waiting, f"{t.per_second:.2f}", t.errors, duration(t.p50), duration(t.p99)) for t in shown
     ]
+    approvals = _some(now.pending_approvals, "pending approval")
     return Group(
-        f"{now.namespace}: {len(now.workers)} workers, {now.pending_approvals} pending approvals\n",
+        f"{now.namespace}: {_some(len(now.workers), 'worker')}, {approvals}\n",
         table(("worker", "queues", "tools", "running"), workers),
         "",
         table(("queue", "waiting", "age", "workers", "unserved tools"), queues),
         "",
         table(("tool (last minute)", "waiting", "per second", "errors", "p50 ≤", "p99 ≤"), tools),
     )
+
+
+def _some(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
 def ping(

@@ -1,11 +1,12 @@
 // Sends decisions, and holds the dialog for those that need words: a denial, or an edit.
 import { post } from "./api.js";
-import { text } from "./dom.js";
+import { h, text } from "./dom.js";
 import { format } from "./json.js";
+import { argumentList, fact } from "./parts.js";
 
 const dialog = document.querySelector("dialog");
-const [form, title, editField, edit, reason, hint, error, confirm, dismiss] = [
-  "form", "h2", "#edit-field", "#edit", "#reason", "#reason-hint", ".error", "#confirm", "#dismiss",
+const [form, title, subject, editField, edit, reason, hint, error, confirm, dismiss] = [
+  "form", "h2", "#subject", "#edit-field", "#edit", "#reason", "#reason-hint", ".error", "#confirm", "#dismiss",
 ].map((selector) => dialog.querySelector(selector));
 
 dismiss.onclick = () => dialog.close();
@@ -20,6 +21,7 @@ export function askToDeny(approval, onDecided) {
 
 export function askToEdit(approval, onDecided) {
   edit.value = format(approval.arguments);
+  edit.rows = Math.min(14, edit.value.split("\n").length + 2);
   open(approval, "Edit", "Approve with these", "good", "(for the history)", onDecided, () => {
     JSON.parse(edit.value);
     // Sent as text, so that the numbers arrive as they were typed.
@@ -30,6 +32,10 @@ export function askToEdit(approval, onDecided) {
 function open(approval, verb, action, tone, reasonHint, onDecided, read) {
   title.replaceChildren(`${verb} `, text(approval.tool));
   editField.hidden = verb !== "Edit";
+  // The dialog covers the card, so it repeats which request this is.
+  subject.replaceChildren(h("p.facts", fact("Requested for", approval.identity), fact("Session", approval.session_id)));
+  if (editField.hidden) subject.append(argumentList(approval.arguments));
+  const field = editField.hidden ? reason : edit;
   hint.textContent = reasonHint;
   reason.value = error.textContent = "";
   Object.assign(confirm, { textContent: action, className: `primary ${tone}`, disabled: false });
@@ -46,9 +52,10 @@ function open(approval, verb, action, tone, reasonHint, onDecided, read) {
       if (!isOurs()) return;
       error.replaceChildren(text(failure instanceof SyntaxError ? `This is not JSON: ${failure.message}` : failure.message));
       confirm.disabled = false;
-      (editField.hidden ? reason : edit).focus();
+      field.focus();
     }
   };
   form.onsubmit = submit;
   dialog.showModal();
+  field.focus(); // Else a long argument, which scrolls, would take the focus.
 }

@@ -27,13 +27,13 @@ function draw({ workers, queues, tools, pending_approvals: pending }) {
     ),
     section(
       "Tools, over the last minute",
-      ["Tool", "Waiting", "Attempts", "A second", "Errors", "p50 ≤", "p99 ≤"],
+      ["Tool", "Errors", "Waiting", "Attempts", "Per second", "p50 ≤", "p99 ≤"],
       tools.map((tool) => [
         named(tool.name, tool.served),
+        tool.errors ? h("span.badge.bad", tool.errors) : 0,
         tool.waiting,
         tool.attempts,
         number(tool.per_second).toFixed(2),
-        tool.errors ? h("span.badge.bad", tool.errors) : 0,
         time(tool.p50),
         time(tool.p99),
       ]),
@@ -41,7 +41,7 @@ function draw({ workers, queues, tools, pending_approvals: pending }) {
     ),
     section(
       "Queues",
-      ["Queue", "Waiting", "Next call has waited", "Workers"],
+      ["Queue", "Waiting", "Age", "Workers"],
       queues.map((queue) => [named(queue.name, queue.workers), queue.depth, time(queue.age), queue.workers]),
       "There are none yet.",
     ),

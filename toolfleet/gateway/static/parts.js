@@ -18,11 +18,12 @@ export function duration(seconds) {
   for (const [unit, size] of [["d", 86400], ["h", 3600], ["min", 60]]) {
     if (seconds >= size) return `${Math.floor(seconds / size)} ${unit}`;
   }
-  return seconds >= 1 ? `${+seconds.toFixed(1)} s` : `${+(Math.max(0, seconds) * 1000).toFixed(1)} ms`;
+  if (seconds >= 1) return `${+seconds.toFixed(1)} s`;
+  return `${+(Math.max(0, seconds) * 1000).toFixed(seconds < 0.01 ? 1 : 0)} ms`;
 }
 
-export function clock(moment) {
-  return new Date(number(moment) * 1000).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "medium" });
+export function clock(moment, timeStyle = "medium") {
+  return new Date(number(moment) * 1000).toLocaleString(undefined, { dateStyle: "medium", timeStyle });
 }
 
 function ago(date) {

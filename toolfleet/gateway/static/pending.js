@@ -48,6 +48,9 @@ async function load() {
     after = answer.next;
   } while (after && found.size < wanted);
   if (asked !== tool) return;
+  empty.textContent = tool
+    ? "Nothing waits for a tool with exactly this name. Empty the filter to see every request."
+    : "Nothing waits for a decision. New requests appear here as they come.";
   for (const [id, approval] of found) {
     if (!cards.has(id)) cards.set(id, list.appendChild(card(approval)));
   }
@@ -84,7 +87,7 @@ function card(approval) {
     h("div.heading", h("h2", text(approval.tool)), age(approval.requested_at)),
     h("p.about", text(approval.description)),
     argumentList(approval.arguments),
-    approvalFacts(approval, fact("Expires", clock(approval.expires_at))),
+    approvalFacts(approval, fact("Expires", clock(approval.expires_at, "short"))),
     actions,
   );
   return element;
