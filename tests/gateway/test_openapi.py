@@ -11,15 +11,19 @@ from tests.tools import call
 CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
 # A generated `wait` would hold the run up, so it is pinned. test_batches.py has its bad values.
 CONFIG = '[parameters]\n"query.wait" = 0\n'
+ONE_TOOL = "from tests.tools import add\nfrom toolfleet import Registry\nregistry = Registry([add])"
 
 
-@pytest.mark.timeout(600)  # Generating the cases takes minutes on a busy machine.
+@pytest.mark.timeout(300)
 @pytest.mark.parametrize(
     ("scope", "paths"), [("submit", "batches|tools|token"), ("approve", "approvals|status|metrics|healthz")]
 )
 def test_schemathesis_finds_no_server_error_and_nothing_undocumented(
     site, redis_server, tmp_path, scope, paths
 ):
+    # With no worker a generated batch never ends, and each request for its events waits out a time limit.
+    (tmp_path / "one_tool.py").write_text(ONE_TOOL)
+    site.worker("one_tool:registry")
     gateway = Gateway(site, "--access-log")
     client = gateway.client(scope)
     (tmp_path / "schemathesis.toml").write_text(CONFIG)
