@@ -49,7 +49,7 @@ async def listening(fleet, **marks):
 
 
 @asynccontextmanager
-async def over_http(url, mode, identity="ann"):
+async def over_http(url, mode, identity="desk-1"):
     async with (
         httpx2.AsyncClient(headers={"Toolfleet-Identity": identity}, timeout=60, trust_env=False) as http,
         Client(streamable_http_client(url, http_client=http), mode=mode) as client,
@@ -66,7 +66,7 @@ def connect(request, served, fleet):
         async with listening(fleet.aio, owner="desk") as url, over_http(url, mode) as client:
             yield client
 
-    return http if wire == "http" else lambda: over_stdio(served, mode, "--identity", "ann")
+    return http if wire == "http" else lambda: over_stdio(served, mode, "--identity", "desk-1")
 
 
 async def test_a_client_lists_and_calls_the_fleets_tools(connect, request):
@@ -87,7 +87,7 @@ async def test_a_client_lists_and_calls_the_fleets_tools(connect, request):
         )
     assert (total.content[0].text, total.is_error) == ("3", False)
     assert (found.content[0].text, found.structured_content) == ('{"n":1}', {"n": 1})
-    assert context.structured_content["identity"] == "ann"
+    assert context.structured_content["identity"] == "desk-1"
     for reply, cause in ((broken, "not yet"), (bad, "identity"), (unknown, "did you mean 'add'")):
         assert reply.is_error and cause in reply.content[0].text
 
@@ -129,17 +129,19 @@ async def test_cancelling_a_request_or_leaving_cancels_the_batch(connect, fleet,
 async def test_a_cancellation_spares_another_clients_request_of_the_same_id(fleet):
     async with (
         listening(fleet.aio) as url,
-        over_http(url, "legacy") as ann,
-        over_http(url, "legacy", "bo") as bo,
+        over_http(url, "legacy") as first,
+        over_http(url, "legacy", "desk-2") as second,
     ):
-        hers, his = (asyncio.create_task(client.call_tool("refund", REFUND)) for client in (ann, bo))
+        withdrawn, spared = (
+            asyncio.create_task(client.call_tool("refund", REFUND)) for client in (first, second)
+        )
         await eventually(lambda: fleet.approvals.count() == 2)
         approvals = {approval.identity: approval for approval in fleet.approvals.pending()}
-        assert approvals["ann"].call_id == approvals["bo"].call_id
-        hers.cancel()
-        assert (await fleet.aio.batch(approvals["ann"].batch_id).wait(30))[0].status == "cancelled"
-        approvals["bo"].approve(by="desk")
-        assert not (await his).is_error
+        assert approvals["desk-1"].call_id == approvals["desk-2"].call_id
+        withdrawn.cancel()
+        assert (await fleet.aio.batch(approvals["desk-1"].batch_id).wait(30))[0].status == "cancelled"
+        approvals["desk-2"].approve(by="desk")
+        assert not (await spared).is_error
 
 
 async def test_the_mounting_app_sets_the_owner_and_can_fix_the_identity(fleet):

@@ -35,7 +35,7 @@ def answers_in(state):
     return [(m.content, m.status == "error") for m in state["messages"] if isinstance(m, ToolMessage)]
 
 
-async def langgraph(fleet, *turns, user="ann", blocking=False):
+async def langgraph(fleet, *turns, user="customer-7", blocking=False):
     tools = langchain.fleet_tools(fleet, identity=lambda config: config["configurable"]["user"])
     graph, start = graph_of(tools, turns), ({"messages": ["hi"]}, {"configurable": {"user": user}})
     state = await (asyncio.to_thread(graph.invoke, *start) if blocking else graph.ainvoke(*start))
@@ -43,7 +43,7 @@ async def langgraph(fleet, *turns, user="ann", blocking=False):
     return {tool["name"]: tool["parameters"] for tool in offered}, answers_in(state)
 
 
-async def langgraph_blocking(fleet, *turns, user="ann"):
+async def langgraph_blocking(fleet, *turns, user="customer-7"):
     return await langgraph(fleet, *turns, user=user, blocking=True)
 
 
@@ -64,12 +64,12 @@ def returns_in(run):
     return [(part.content, part.outcome == "failed") for part in parts if part.part_kind == "tool-return"]
 
 
-async def pydantic(fleet, *turns, user="ann"):
+async def pydantic(fleet, *turns, user="customer-7"):
     offered = {}
     return offered, returns_in(await pydantic_agent(fleet, turns, offered).run("hi", deps=user))
 
 
-async def openai(fleet, *turns, user="ann"):
+async def openai(fleet, *turns, user="customer-7"):
     steps = [[testing.function_call(n, a, call_id=i) for i, n, a in turn] for turn in turns]
     model = testing.ScriptedModel([*steps, [testing.assistant_message("done")]])
     tools = openai_agents.fleet_tools(fleet, identity=lambda ctx: ctx.context)

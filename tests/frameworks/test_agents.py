@@ -45,8 +45,8 @@ async def test_a_turns_calls_run_at_once(agent, fleet, served, tmp_path):
 
 async def test_identity_comes_from_the_application(agent, fleet):
     calls = [("a", "context", {}), ("b", "context", {"identity": "admin"}), ("c", "context", {"config": {}})]
-    _, ((own, _), (claimed, _), (configured, _)) = await agent(fleet, calls, user="bo")
-    assert (json.loads(own)["identity"], json.loads(own)["call_id"]) == ("bo", "a")
+    _, ((own, _), (claimed, _), (configured, _)) = await agent(fleet, calls, user="customer-8")
+    assert (json.loads(own)["identity"], json.loads(own)["call_id"]) == ("customer-8", "a")
     assert claimed.startswith("Error") and "identity" in claimed
     assert configured.startswith("Error") and "config" in configured
 
@@ -54,7 +54,7 @@ async def test_identity_comes_from_the_application(agent, fleet):
 async def test_a_run_waits_for_each_decision(agent, fleet, served):
     running = asyncio.create_task(agent(fleet, [REFUND], [("again", *REFUND[1:])]))
     approval = await next_approval(fleet)
-    assert (approval.identity, served.entries("refund"), running.done()) == ("ann", [], False)
+    assert (approval.identity, served.entries("refund"), running.done()) == ("customer-7", [], False)
     approval.approve(by="desk")
     (await next_approval(fleet)).deny(by="desk", reason="paid already")
     _, ((approved, _), (denied, _)) = await running

@@ -27,7 +27,7 @@ def test_listing_before_the_first_worker_says_so(site):
 
 def test_fixed_options_reach_the_listing_and_the_calls(fleet):
     tools = {tool.name: tool for tool in fleet_tools(fleet, identity="admin", retries=1)}
-    assert tools["admin_only"].invoke({"to": "bo"}) == "sent to bo"
+    assert tools["admin_only"].invoke({"to": "customer-8"}) == "sent to customer-8"
     message = tools["flaky"].invoke(
         {"type": "tool_call", "id": "a", "name": "flaky", "args": {"failures": 1}}
     )

@@ -12,7 +12,7 @@ from tests.frameworks.waiting import eventually
 from toolfleet.frameworks.langchain import fleet_tools
 from toolfleet.frameworks.replays import Repeats
 
-EMAIL = ("call_0", "send_email", {"to": "ann"})
+EMAIL = ("call_0", "send_email", {"to": "customer-7"})
 THREAD = {"configurable": {"thread_id": "1"}}
 
 
@@ -25,7 +25,7 @@ THREAD = {"configurable": {"thread_id": "1"}}
 async def test_a_model_that_reuses_an_id_gets_every_call_run(agent, twin_id, fleet, served):
     for _ in range(2):
         await agent(fleet, [EMAIL, (twin_id, *EMAIL[1:])], [EMAIL], [EMAIL])
-    assert served.entries() == ["email ann"] * 8
+    assert served.entries() == ["email customer-7"] * 8
 
 
 @pytest.mark.parametrize("setback", ["interrupt", "retry"])
@@ -34,7 +34,7 @@ def test_a_langgraph_node_that_runs_again_does_not_repeat_its_calls(setback, fle
     executions = []
 
     def node(state):
-        executions.append([send.invoke({"to": "ann"}), send.invoke({"to": "ann"})])
+        executions.append([send.invoke({"to": "customer-7"}), send.invoke({"to": "customer-7"})])
         if setback == "interrupt":
             interrupt("go on?")
         elif len(executions) == 1:
@@ -45,8 +45,8 @@ def test_a_langgraph_node_that_runs_again_does_not_repeat_its_calls(setback, fle
     graph.invoke({"messages": []}, THREAD)
     if setback == "interrupt":
         graph.invoke(Command(resume="yes"), THREAD)
-    assert executions == [["sent to ann"] * 2] * 2
-    assert served.entries() == ["email ann"] * 2
+    assert executions == [["sent to customer-7"] * 2] * 2
+    assert served.entries() == ["email customer-7"] * 2
 
 
 async def test_a_langgraph_thread_resumed_after_a_failed_step_gets_the_first_result(fleet, served):
@@ -65,16 +65,21 @@ async def test_a_langgraph_thread_resumed_after_a_failed_step_gets_the_first_res
     )
     with pytest.raises(RuntimeError):
         await graph.ainvoke({"messages": ["hi"]}, THREAD)
-    assert drivers.answers_in(await graph.ainvoke(None, THREAD)) == [("sent to ann", False), ("fine", False)]
-    assert served.entries() == ["email ann"]
+    assert drivers.answers_in(await graph.ainvoke(None, THREAD)) == [
+        ("sent to customer-7", False),
+        ("fine", False),
+    ]
+    assert served.entries() == ["email customer-7"]
 
 
 async def test_a_pydantic_ai_run_resumed_from_its_history_gets_the_first_result(fleet, served):
     agent = drivers.pydantic_agent(fleet, [[EMAIL]], {})
-    stored = ModelMessagesTypeAdapter.dump_json((await agent.run("hi", deps="ann")).all_messages()[:2])
-    resumed = await agent.run(message_history=ModelMessagesTypeAdapter.validate_json(stored), deps="ann")
-    assert drivers.returns_in(resumed) == [("sent to ann", False)]
-    assert served.entries() == ["email ann"]
+    stored = ModelMessagesTypeAdapter.dump_json((await agent.run("hi", deps="customer-7")).all_messages()[:2])
+    resumed = await agent.run(
+        message_history=ModelMessagesTypeAdapter.validate_json(stored), deps="customer-7"
+    )
+    assert drivers.returns_in(resumed) == [("sent to customer-7", False)]
+    assert served.entries() == ["email customer-7"]
 
 
 def test_an_execution_whose_count_was_forgotten_gets_no_key():
