@@ -102,6 +102,19 @@ def die_after_body():
     _die_at_body(after=True)
 
 
+def fill_redis_before_body():
+    from toolfleet_broker.celery_redis import Channel
+
+    put = Channel._put
+
+    def fill_and_put(self, queue, message, **options):
+        Channel._put = put
+        self.client.config_set("maxmemory", 1)
+        put(self, queue, message, **options)
+
+    Channel._put = fill_and_put
+
+
 if __name__ == "__main__":
     globals()[sys.argv.pop(1)]()
     main()

@@ -1,5 +1,6 @@
 """What follows a batch: `then`, and the body of a stock Celery chord."""
 
+import json
 import time
 
 import celery
@@ -62,6 +63,7 @@ def test_a_stock_chords_body_is_sent_through_a_kill_after_the_last_result(rig, a
     rig.release()
     replace_when_dead(rig, victim)
     assert bodies(rig, calls) == [all_ok(calls)] * times
+    assert len({json.loads(each)["headers"]["id"] for each in rig.redis.client.lrange("bodies", 0, -1)}) == 1
 
 
 @pytest.mark.parametrize(("command", "times"), [(b"ZRANGE\r\n", 1), (b"LPUSH\r\n$6\r\nbodies", 2)])
@@ -71,6 +73,16 @@ def test_a_stock_chords_body_is_sent_through_a_lost_reply(rig, app, command, tim
     send_chord(rig, app, calls)
     assert bodies(rig, calls) == [all_ok(calls)] * times
     assert lost.is_set()
+
+
+def test_a_stock_chords_body_waits_while_redis_refuses_it(rig, app):
+    client, calls = rig.redis.client, [rig.load.call("once") for _ in range(2)]
+    rig.worker("fill_redis_before_body")
+    send_chord(rig, app, calls)
+    # More refusals than Celery's own retries make.
+    rig.until(lambda: client.info("errorstats").get("errorstat_OOM", {}).get("count", 0) > 12, "refusals")
+    client.config_set("maxmemory", 0)
+    assert bodies(rig, calls) == [all_ok(calls)]
 
 
 def test_doubled_header_messages_make_one_run_and_one_body(rig, app):

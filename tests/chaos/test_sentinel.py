@@ -47,7 +47,7 @@ def rig(tmp_path, request):
     down.kill()
     url = f"sentinel://127.0.0.1:{down.port},127.0.0.1:{sentinel.port}/main/0"
     with Rig(tmp_path, redis=primary, url=url) as rig:
-        rig.replica, rig.replication = replica, Proxy(primary.port)
+        rig.replica, rig.replication, rig.sentinel = replica, Proxy(primary.port), sentinel
         request.addfinalizer(rig.replication.close)
         yield rig
 
@@ -86,6 +86,35 @@ def test_the_fleet_carries_on_through_a_failover(rig):
     call = rig.load.call("once")
     assert rig.fleet.signature(call).delay().get(timeout=60)["status"] == "ok"
     rig.check()
+
+
+def test_everything_leaves_a_primary_that_is_demoted_but_still_up(rig):
+    worker, old = rig.worker(), rig.redis
+    assert rig.statuses(rig.load.send([rig.load.call("once")])) == ["ok"]
+    rig.sentinel.client.sentinel_failover("main")
+    rig.until(lambda: old.client.info()["role"] == "slave", "the demotion")
+    rig.redis = rig.replica
+    rig.harmed.add(worker.pid)
+    rig.load.start()
+    rig.carry_on()
+    assert rig.fleet.signature(rig.load.call("once")).delay().get(timeout=60)["status"] == "ok"
+    rig.check()
+    assert worker.process.poll() is None
+
+
+def test_an_approval_whose_decision_the_replica_never_got_is_asked_again(rig):
+    rig.worker()
+    batch = rig.fleet.submit([rig.load.call("gated", amount=502)])
+    (approval,) = rig.until(rig.fleet.approvals.pending, "the approval")
+    stop_replicating(rig)
+    approval.approve(by="desk")
+    assert batch.wait(30)[0].ok
+    fail_over(rig)
+    patient = rig.site.fleet(connect_timeout=30)
+    (again,) = patient.approvals.pending()
+    again.approve(by="desk")
+    assert (again.id, patient.batch(batch.id).wait(60)[0].status) == (approval.id, "ok")
+    assert len(rig.journal.find("start")) == 2
 
 
 def test_a_batch_that_the_replica_never_got_is_an_error_for_its_waiter(rig):

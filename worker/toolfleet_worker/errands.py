@@ -26,6 +26,7 @@ from toolfleet_registry.context import RunContext
 from toolfleet_registry.errors import ToolError
 from toolfleet_registry.threads import run_in_thread
 from toolfleet_registry.tool import BaseTool
+from toolfleet_worker.stock_chord import complete
 
 WEBHOOK_WAITS = (1, 5, 30, 120, 600, 1800, 3600, 3 * 3600, 6 * 3600, 12 * 3600)
 WEBHOOK_SECONDS = 15
@@ -75,7 +76,7 @@ class Errand(BaseTool):
             await link.run("dispatch", errand["batch"], ctx.batch_id, *databases, *messages)
         while request is not None:
             async with self._backend_turn:  # Many threads in Celery's backend only fight over the GIL.
-                if await run_in_thread(_complete, app.backend, request, value):
+                if await run_in_thread(complete, app.backend, request, value):
                     return
             await asyncio.sleep(0.2)
 
@@ -116,10 +117,3 @@ def _messages(app: Any, errand: dict[str, Any], request: Any, value: Any) -> lis
         if request.chain:
             signature(request.chain[-1], app=app).apply_async((value,), chain=request.chain[:-1], **lineage)
     return messages
-
-
-def _complete(backend: Any, request: Any, value: Any) -> bool:
-    """Returns False while another worker claims the right to send the chord's body: it may die first."""
-    backend.mark_as_done(request.id, value, request=request)
-    claim = request.chord and backend.client.get(backend.get_key_for_group(request.group, ".c"))
-    return not claim or claim == b"done"
