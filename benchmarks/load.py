@@ -33,6 +33,10 @@ class Load:
     """Processes whose CPU time to report, by role."""
 
 
+def calls(tool, values):
+    return [{"id": "call", "name": tool, "arguments": {"value": value}} for value in values]
+
+
 class Producer:
     def __init__(self, system, load):
         self.load, self.numbers, self.latencies = load, itertools.count(), []
@@ -42,6 +46,8 @@ class Producer:
         return [str(next(self.numbers)).ljust(self.load.payload, "x") for _ in range(self.load.batch)]
 
     def note(self, values, started, results):
+        if isinstance(results, tuple):  # The system says from when the time counts.
+            started, results = results
         if results != values:
             raise RuntimeError(f"wrong results: {str(results)[:300]}")
         self.latencies.append(time.perf_counter() - started)
@@ -99,7 +105,7 @@ def measure(system, load):
         fork.Process(target=child, daemon=True).start()
     reports = []
     for _ in range(load.processes):
-        reports.append(answers.get(timeout=300))
+        reports.append(answers.get(timeout=90))
         if isinstance(reports[-1], str):
             raise SystemExit(reports[-1])
     starts, ends, latencies, cpu = zip(*reports, strict=True)

@@ -54,9 +54,11 @@ class Stage(ExitStack):
 
     def __enter__(self):
         super().__enter__()
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # So that what was started is stopped.
         port, api, folder = free_port(), free_port(), self.enter_context(tempfile.TemporaryDirectory())
         for name in [name for name in os.environ if name.startswith(("TOOLFLEET_", "CELERY_"))]:
             del os.environ[name]
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed package is compiled.
         self.url, self.folder = f"redis://127.0.0.1:{port}/0", Path(folder)
         os.environ.update(BENCH_REDIS=self.url, TOOLFLEET_URL=self.url, BENCH_API=f"http://127.0.0.1:{api}")
         server = ["redis-server", "--bind", "127.0.0.1", "--port", port, "--save", "", "--dir", folder]

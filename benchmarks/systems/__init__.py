@@ -7,8 +7,8 @@ The tools are `echo`, which returns its value, and `nap`, which first waits 100 
 
 import os
 
-URL = os.environ.get("BENCH_REDIS", "redis://127.0.0.1:6379/0")
-API = os.environ.get("BENCH_API", "http://127.0.0.1:1")
+URL, API = os.environ["BENCH_REDIS"], os.environ["BENCH_API"]
+"""The servers that the stage started."""
 NAP = 0.1
 POLL = 0.002
 """How often a peer that has to poll does so."""

@@ -1,8 +1,11 @@
 """toolfleet at default settings, through each of its interfaces."""
 
+import asyncio
 import os
 import sys
+import time
 
+from benchmarks.load import calls
 from benchmarks.systems import URL
 
 
@@ -16,10 +19,6 @@ def command(slots):
         "--url",
         URL,
     ]
-
-
-def calls(tool, values):
-    return [{"id": "call", "name": tool, "arguments": {"value": value}} for value in values]
 
 
 def connect(interface="async"):
@@ -42,6 +41,23 @@ def through_sync():
 
     fleet = Fleet(URL)
     return lambda tool, values: [result.value for result in fleet.run(calls(tool, values))]
+
+
+def through_approval():
+    from toolfleet import AsyncFleet
+
+    fleet = AsyncFleet(URL)
+
+    async def run(tool, values):
+        results = asyncio.create_task(fleet.run(calls(tool, values)))
+        while not (pending := await fleet.approvals.pending()):
+            pass
+        await asyncio.sleep(0.005)  # The fleet falls idle, as it is when an ungated call is timed.
+        started = time.perf_counter()
+        await pending[0].approve(by="bench")
+        return started, [result.value for result in await results]
+
+    return run
 
 
 def through_chord():
