@@ -91,6 +91,7 @@ def test_the_fleet_carries_on_through_a_failover(rig):
 def test_everything_leaves_a_primary_that_is_demoted_but_still_up(rig):
     worker, old = rig.worker(), rig.redis
     assert rig.statuses(rig.load.send([rig.load.call("once")])) == ["ok"]
+    replicate(rig)
     rig.sentinel.client.sentinel_failover("main")
     rig.until(lambda: old.client.info()["role"] == "slave", "the demotion")
     rig.redis = rig.replica

@@ -70,7 +70,8 @@ def test_one_batch_spans_workers_with_different_tools(site):
     assert [tool["name"] for tool in fleet.tools("responses")] == ["fresh", "shared"]
 
     waiting = fleet.submit([call("legacy"), call("shared")])
-    wait_until(lambda: waiting.status().reason == "no running worker serves legacy")
+    wait_until(lambda: waiting.status().counts == {"queued": 1, "ok": 1})
+    assert waiting.status().reason == "no running worker serves legacy"
     assert [(queue.depth, queue.unserved) for queue in fleet.status().queues] == [(1, ["legacy"])]
     with pytest.raises(ValueError, match="still served"):
         fleet.forget_tool("shared")
