@@ -16,6 +16,7 @@ from toolfleet_registry.outcomes import Outcome
 from toolfleet_registry.processes import ProcessDied
 from toolfleet_registry.rendering import ToolOutput, render
 from toolfleet_registry.step import require_available
+from toolfleet_registry.timeouts import Timeouts
 from toolfleet_registry.tool import BaseTool
 
 PREPARE_SECONDS = 300.0
@@ -48,7 +49,6 @@ class Attempt:
     began = False
     ended = False
     _expired = False
-    _timer: asyncio.TimerHandle | None = None
 
     def __init__(self, tool: BaseTool, arguments: bytes, ctx: RunContext) -> None:
         self.tool = tool
@@ -62,14 +62,14 @@ class Attempt:
         """The last word before the body of a tool that `prepares`."""
         return True
 
-    def start(self, loop: asyncio.AbstractEventLoop) -> None:
+    def start(self, timeouts: Timeouts) -> None:
         policy = self.tool.policy
         if policy.timeout is not None:
             self.timeout = policy.timeout
         if policy.retries is not None:
             self.retries = policy.retries
-        self._loop = loop
-        self.task = loop.create_task(self._run())
+        self._timeouts = timeouts
+        self.task = timeouts.loop.create_task(self._run())
 
     def abort(self, outcome: Outcome) -> None:
         """End now with `outcome`, and stop the body where that is possible."""
@@ -130,9 +130,7 @@ class Attempt:
 
     def limit(self, seconds: float | None) -> None:
         """Time out the present stage after `seconds`."""
-        if self._timer:
-            self._timer.cancel()
-        self._timer = self._loop.call_later(seconds, self._expire) if seconds else None
+        self._timeouts.set(self._expire, seconds)
 
     def _expire(self) -> None:
         if self._expired:

@@ -16,13 +16,13 @@ from toolfleet_registry.registry import Registry
 from toolfleet_registry.rendering import read_rendered
 from toolfleet_registry.results import ToolResult
 from toolfleet_registry.schemas import unknown_tool
+from toolfleet_registry.timeouts import Timeouts
 
 
 class _AwaitedAttempt(Attempt):
-    async def outcome(self) -> Outcome:
-        loop = asyncio.get_running_loop()
-        self._future: asyncio.Future[Outcome] = loop.create_future()
-        self.start(loop)
+    async def outcome(self, timeouts: Timeouts) -> Outcome:
+        self._future: asyncio.Future[Outcome] = timeouts.loop.create_future()
+        self.start(timeouts)
         try:
             return await self._future
         finally:
@@ -46,7 +46,7 @@ async def run_in_process(
     approver: Approver,
 ) -> AsyncGenerator[tuple[ToolResult, Outcome], None]:
     """Yield each call's result as it comes. Closing the generator cancels the rest."""
-    batch_id = secrets.token_hex(16)
+    batch_id, timeouts = secrets.token_hex(16), Timeouts(asyncio.get_running_loop())
 
     async def settle(index: int, call: ToolCall) -> tuple[Outcome, int]:
         tool = registry.find(call.name)
@@ -60,7 +60,7 @@ async def run_in_process(
             attempt = _AwaitedAttempt(tool, call.arguments, ctx)
             attempt.timeout, attempt.retries, attempt.approver = timeout, retries, approver
             attempt.crashes, attempt.cleared = crashes, cleared
-            outcome = await attempt.outcome()
+            outcome = await attempt.outcome(timeouts)
             attempts, crashes, cleared = attempts + outcome.ran, crashes + outcome.crashed, attempt.cleared
             if outcome.retry_in is None:
                 return outcome, attempts

@@ -21,7 +21,7 @@ def _rewrite(name, changes):
 def no_fence():
     changes = {
         "if not last then": "last, told = last or request.heard, told or ''\nif false then",
-        "if holds[i] and seq == claim then": "bucket = bucket or ''\nif true then",
+        "if hold and held_claim == claim then": "bucket = bucket or ''\nif true then",
     }
     _rewrite("exchange", changes)
 

@@ -24,6 +24,8 @@ from toolfleet_worker.logs import mark_records
 from toolfleet_worker.offer import Offer
 
 SLICE_TASK = "toolfleet.slice"
+_BUSY_SECONDS = 0.05
+"""The longest that Celery's thread, which also answers remote control, waits for a busy engine."""
 _UNACKED = ("unacked_key", "unacked_index_key", "unacked_mutex_key")
 
 log = logging.getLogger("toolfleet.worker")
@@ -68,7 +70,16 @@ def _never_run() -> None:
 def take_slices(task: Any, app: Celery, consumer: Any, **_: Any) -> Callable[..., None]:
     """A slice's message says only that work is there, so it needs no request, trace or acknowledgement."""
     step: EngineStep = consumer.controller.toolfleet
-    return lambda *_: step.tell(step.engine.hear_message)
+
+    def take(*_: Any) -> None:
+        # A busy engine claims by itself, so Celery asks for the next message once it is idle. Until then
+        # messages go to idler workers, and this thread leaves the GIL alone.
+        idle = threading.Lock()
+        idle.acquire()
+        step.tell(step.engine.hear_message, idle.release)
+        idle.acquire(timeout=_BUSY_SECONDS)
+
+    return take
 
 
 class EngineStep(bootsteps.StartStopStep):  # type: ignore[misc]

@@ -51,12 +51,13 @@ class Engine:
         self._wake = asyncio.Event()
         self._inbox: asyncio.Task[None] | None = None
         self._message = False
+        self._when_idle: Callable[[], None] | None = None
         self._leave_at: float | None = None
         self._out_of_touch = False
 
-    def hear_message(self) -> None:
-        """A Celery message says that a slice is open."""
-        self._message = True
+    def hear_message(self, when_idle: Callable[[], None]) -> None:
+        """A Celery message says that a slice is open. Calls `when_idle` once there is nothing to do."""
+        self._message, self._when_idle = True, when_idle
         self._wake.set()
 
     def quiet(self, grace: float) -> None:
@@ -118,13 +119,16 @@ class Engine:
         loop, wake = asyncio.get_running_loop(), self._wake
         while not self._is_drained():
             wake.clear()
-            pause = await self._exchange()
-            if pause and not wake.is_set() and not self.reports:
+            if not (pause := await self._exchange()):
+                continue  # More is waiting, and Redis claims it while the calls just claimed run.
+            await asyncio.sleep(0)  # New calls get their first turn, and the quick ones end in it.
+            if not wake.is_set() and not self.reports:
+                if when_idle := self._when_idle:
+                    self._when_idle = None
+                    when_idle()
                 timer = loop.call_later(pause, wake.set)
                 await wake.wait()
                 timer.cancel()
-            else:
-                await asyncio.sleep(0)  # New calls get their first turn, and the quick ones end in it.
 
     def _is_drained(self) -> bool:
         if self._leave_at is None or self.reports:

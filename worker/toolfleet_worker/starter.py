@@ -1,7 +1,7 @@
 """Starts an attempt for each call of a claim."""
 
 import asyncio
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -11,6 +11,7 @@ from toolfleet_registry import outcomes
 from toolfleet_registry.context import RunContext
 from toolfleet_registry.gate import Grant
 from toolfleet_registry.schemas import unknown_tool
+from toolfleet_registry.timeouts import Timeouts
 from toolfleet_worker import tracing
 from toolfleet_worker.errands import Errand
 from toolfleet_worker.held import HeldCall, Probe, TracedCall
@@ -40,6 +41,10 @@ class Starter:
             lambda name: outcomes.invalid(unknown_tool(name, engine.offer.served))
         )
 
+    @cached_property
+    def _timeouts(self) -> Timeouts:
+        return Timeouts(asyncio.get_running_loop())
+
     def start(self, number: str, now: int, claims: list[list[bytes]]) -> None:
         """Each claim is what `take` in claim.lua returns."""
         kinds = {PROBES: Probe, ERRANDS: HeldCall} | dict.fromkeys(
@@ -65,7 +70,7 @@ class Starter:
         earlier = (
             list(zip(_read_progress(claim[4]), _read_grants(claim[5]), strict=True)) if claim[4:] else None
         )
-        loop, at, settings = asyncio.get_running_loop(), engine.clock(), engine.settings
+        timeouts, at, settings = self._timeouts, engine.clock(), engine.settings
         shared = (options.identity, options.session_id, options.state, self.deps, batch)
         for position, call in enumerate(calls):
             held = kind(tool, bytes(call.arguments), RunContext(*shared, call.id, call.index))
@@ -78,7 +83,7 @@ class Starter:
             if earlier:
                 _resume(held, *earlier[position])
             engine.held[batch, call.index] = held
-            held.start(loop)
+            held.start(timeouts)
 
 
 def _resume(held: HeldCall, progress: Progress | None, grant: Grant | None) -> None:

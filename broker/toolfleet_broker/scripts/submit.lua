@@ -76,7 +76,7 @@ local function submit(plan, first)
     call('PERSIST', key)
   end
   local turn = next_turn(0)
-  call('HSET', key, 'created', now, 'turn', turn, unpack(ARGV, first, first + plan.texts - 1))
+  call('HSET', key, 'created', NOW, 'turn', turn, unpack(ARGV, first, first + plan.texts - 1))
   for _, entry in ipairs(plan.entries) do enqueue(entry[1], turn, id, 'f', entry[2], entry[3]) end
   if plan.alias then call('SET', P .. 'key:' .. plan.alias, id) end
   if plan.deadline then
@@ -85,7 +85,7 @@ local function submit(plan, first)
   end
   if plan.reply then keep_chord_alive(id) end
   -- Results that the producer gave itself are stored as chunks already. If that is all, the batch is done.
-  if calls == 0 then finish(id, call('HGET', key, 'keep')) end
+  if calls == 0 then finish(id, ledger_of(id)) end
   if plan.parent then adopt(id, plan.parent[1], plan.parent[2]) end
   return 'new'
 end

@@ -6,7 +6,11 @@ if stored_format and tonumber(stored_format) > FORMAT then
   return redis.error_reply('FORMAT ' .. stored_format .. ' ' .. FORMAT)
 end
 local clock = call('TIME')
-local now = tonumber(clock[1]) * 1000 + math.floor(tonumber(clock[2]) / 1000)
+-- Lua turns a number into text slowly, so the paths that every call takes use NOW and `digits`.
+local NOW = clock[1] .. string.sub('00000' .. clock[2], -6, -4)
+local now = tonumber(NOW)
+local SMALL = {[0] = '0', '1', '2', '3', '4', '5', '6', '7', '8', '9', '10', '11', '12', '13', '14', '15', '16'}
+local function digits(n) return SMALL[n] or string.format('%d', n) end
 local BATCH, TIMERS, WORKERS = P .. 'batch:', P .. 'timers', P .. 'workers'
 
 -- Work put off to the script's end, so that many transitions share one message.
@@ -42,7 +46,7 @@ end
 
 -- Keeps counters from leaving a zero behind.
 local function count(key, field, by)
-  local total = call('HINCRBY', key, field, by)
+  local total = call('HINCRBY', key, field, digits(by))
   if total <= 0 then call('HDEL', key, field) end
   return total
 end

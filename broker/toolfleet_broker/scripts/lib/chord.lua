@@ -20,7 +20,7 @@ end
 -- An errand is a batch of one internal call, so it gets leases, retries and recovery like any call.
 local function open_errand(id, arguments, holder)
   local key = BATCH .. id
-  call('HSET', key, 'n', '1', 'meta', '{}', 'keep', '0', 'created', now, 'c0', '[0,"",' .. arguments .. ']')
+  call('HSET', key, 'n', '1', 'meta', '{}', 'keep', '0', 'created', NOW, 'c0', '[0,"",' .. arguments .. ']')
   if holder then
     call('HSET', key, 'holder', holder)
     call('HINCRBY', BATCH .. holder, 'holds', 1)
@@ -39,10 +39,13 @@ local function retain(id, keep, alias)
   if alias then call('PEXPIRE', P .. 'key:' .. alias, keep) end
 end
 
-local function finish(id, keep)
-  local key = BATCH .. id
-  local alias, deadline, follow, holder =
-    unpack(call('HMGET', key, 'alias', 'deadline', 'follow', 'holder'))
+local function ledger_of(id)
+  return call('HMGET', BATCH .. id, 'n', 'stop', 'done', 'chunks', 'size', 'watch', 'stream', 'keep',
+    'alias', 'deadline', 'follow', 'holder')
+end
+
+local function finish(id, ledger)
+  local keep, alias, deadline, follow, holder = unpack(ledger, 8, 12)
   if deadline then call('ZREM', TIMERS, 'deadline ' .. id) end
   if follow then
     for _, name in ipairs(words(follow)) do follow_up(id, name) end
@@ -55,16 +58,13 @@ local function finish(id, keep)
   end
 end
 
-local function ledger_of(id)
-  return call('HMGET', BATCH .. id, 'n', 'stop', 'done', 'chunks', 'size', 'watch', 'stream', 'keep')
-end
-
 -- Settles `calls` calls. `chunk` is their records joined by commas; `ledger` is from ledger_of.
 local function settle(id, ledger, calls, chunk)
   local key = BATCH .. id
   local settled, chunks = tonumber(ledger[3] or 0) + calls, tonumber(ledger[4] or 0) + 1
   local size, watchers = tonumber(ledger[5] or 0) + #chunk, ledger[6]
-  call('HSET', key, 'done', settled, 'chunks', chunks, 'size', size, 'o' .. chunks, chunk)
+  call('HSET', key, 'done', digits(settled), 'chunks', digits(chunks), 'size', digits(size),
+    'o' .. digits(chunks), chunk)
   if settled < tonumber(ledger[1]) then
     if ledger[7] then push(ledger[7], '["' .. id .. '"]') end
     return
@@ -72,14 +72,14 @@ local function settle(id, ledger, calls, chunk)
   if watchers and size <= INLINE_BYTES and pushed_bytes <= 16 * INLINE_BYTES then
     if chunks > 1 then
       local fields = {}
-      for i = 1, chunks do fields[i] = 'o' .. i end
+      for i = 1, chunks do fields[i] = 'o' .. digits(i) end
       chunk = table.concat(call('HMGET', key, unpack(fields)), ',')
     end
     push(watchers, '["' .. id .. '",[' .. chunk .. ']]')
   elseif watchers then
     push(watchers, '["' .. id .. '"]')
   end
-  finish(id, ledger[8])
+  finish(id, ledger)
 end
 
 -- The record of a result that the ledger gives by itself.

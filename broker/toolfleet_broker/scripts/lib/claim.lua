@@ -1,6 +1,7 @@
 --include timers
 -- Takes queued calls for a worker, oldest turn first, up to its free slots.
-local SLICE_CALLS, SLICE_BYTES = 256, 1048576
+-- A slice is kept small enough that producers, Redis and workers each work on a different one at a time.
+local SLICE_CALLS, SLICE_BATCHES, SLICE_BYTES = 256, 16, 1048576
 local SMALL_BATCH, BEHIND = 8, 16
 
 -- A rule is {kind of slot, state on claiming, "<concurrency> <rate> <period>" or '', per identity}.
@@ -22,6 +23,7 @@ end
 
 -- Returns the entries to consider in turn order, and the rules of the lanes that have any.
 local function candidates(request)
+  write_entries()
   local rules, open, entries = {}, {}, {}
   for _, lane in ipairs(call('SMEMBERS', P .. 'ready')) do rules[lane] = true end
   for lane in pairs(fresh_lanes) do rules[lane] = true end
@@ -32,9 +34,9 @@ local function candidates(request)
   for _, lane in ipairs(open) do
     local rule = rules[lane]
     local most = math.ceil(SLICE_CALLS / #open)
-    if rule[3] == '' then most = math.min(most, room(request.free, rule)) end
+    if rule[3] == '' then most = math.min(most, SLICE_BATCHES, room(request.free, rule)) end
     change_depth(lane, 0)
-    for _, entry in ipairs(call('ZRANGE', LANE .. lane, '0', most - 1)) do entries[#entries + 1] = {entry, lane} end
+    for _, entry in ipairs(call('ZRANGE', LANE .. lane, '0', digits(most - 1))) do entries[#entries + 1] = {entry, lane} end
   end
   if #open > 1 then table.sort(entries, function(a, b) return a[1] < b[1] end) end
   return entries, rules
@@ -54,13 +56,14 @@ local function put_back(lane, entry, indexes, taken)
   call('ZADD', LANE .. lane, '0', table.concat({turn, at, id, kind, left, chunk}, ' '))
 end
 
+local holds = {}
 local function hold(request, id, lane, rule, bucket, indexes)
-  local holds, states, refs = {}, {}, prefixed(id .. ' ', indexes)
+  local states, refs, at = {}, prefixed(id .. ' ', indexes), #holds
   local mark, state = request.seq .. '\t' .. lane .. '\t' .. bucket, rule[2] .. ' ' .. request.token
   for i = 1, #indexes do
-    holds[2 * i - 1], holds[2 * i], states[2 * i - 1], states[2 * i] = refs[i], mark, 's' .. indexes[i], state
+    holds[at + 2 * i - 1], holds[at + 2 * i] = refs[i], mark
+    states[2 * i - 1], states[2 * i] = 's' .. indexes[i], state
   end
-  call('HSET', P .. 'held:' .. request.token, unpack(holds))
   call('HSET', BATCH .. id, unpack(states))
   if bucket ~= '' then occupy(bucket, request.seq, refs) end
 end
@@ -75,7 +78,8 @@ end
 local function take(request, lane, rule, entry, buckets)
   local _, _, id, kind, left, _, list = string.match(entry, ENTRY)
   local key, free = BATCH .. id, request.free
-  local n, stopped, deadline, who = unpack(call('HMGET', key, 'n', 'stop', 'deadline', 'who'))
+  local n, stopped, deadline, who, options =
+    unpack(call('HMGET', key, 'n', 'stop', 'deadline', 'who', request.cached[id] and '' or 'meta'))
   if not n or stopped or (deadline and tonumber(deadline) <= now) then
     return change_depth(lane, -tonumber(left))
   end
@@ -95,7 +99,7 @@ local function take(request, lane, rule, entry, buckets)
   change_depth(lane, -taken)
   free[rule[1]] = free[rule[1]] - taken
   if rule[1] ~= 'slots' and rule[1] ~= 'errands' then free.slots = free.slots - taken end
-  local claim = {id, lane, request.cached[id] and '' or call('HGET', key, 'meta'), json_fields(key, 'c', indexes)}
+  local claim = {id, lane, options or '', json_fields(key, 'c', indexes)}
   if kind == 'r' then claim[5], claim[6] = json_fields(key, 'p', indexes), json_fields(key, 'g', indexes) end
   return claim, taken
 end
@@ -105,7 +109,7 @@ local function claim_slice(request)
   local entries, rules = candidates(request)
   local claims, buckets, used, calls, bytes = {}, {}, {}, 0, 0
   for _, pair in ipairs(entries) do
-    if calls >= SLICE_CALLS or bytes >= SLICE_BYTES then break end
+    if calls >= SLICE_CALLS or #claims >= SLICE_BATCHES or bytes >= SLICE_BYTES then break end
     local entry, lane = pair[1], pair[2]
     if room(request.free, rules[lane]) > 0 then
       used[lane] = used[lane] or {}
@@ -116,8 +120,10 @@ local function claim_slice(request)
       end
     end
   end
+  if #holds > 0 then call('HSET', P .. 'held:' .. request.token, unpack(holds)) end
   for lane, list in pairs(used) do call('ZREM', LANE .. lane, unpack(list)) end
   for bucket in pairs(buckets) do unthrottle(bucket) end
+  write_entries()
   local more, rest = false, false
   for lane, rule in pairs(rules) do
     if call('EXISTS', LANE .. lane) == 1 then more, rest = more or room(request.free, rule) > 0, true end

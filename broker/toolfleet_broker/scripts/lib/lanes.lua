@@ -8,22 +8,35 @@ local ENTRY = '^(%d+) (%d+) (%S+) (%a) (%d+) (%S+) (.+)$'
 local depth_changes, fresh_lanes = {}, {}
 local own_group -- Set by a worker's exchange.
 
+local last_turn, first_turn
 local function next_turn(behind)
-  return string.format('%013d', call('INCR', P .. 'turn') + behind)
+  last_turn = last_turn and last_turn + 1 or call('INCR', P .. 'turn')
+  first_turn = first_turn or last_turn
+  return string.format('%013d', last_turn + behind)
 end
 
 local function change_depth(lane, by)
   depth_changes[lane] = (depth_changes[lane] or 0) + by
 end
 
+-- New entries are written together, before anything reads a lane.
+local unwritten = {}
 local function add_entry(lane, entry)
-  call('ZADD', LANE .. lane, '0', entry)
+  local list = unwritten[lane] or {}
+  list[#list + 1], list[#list + 2] = '0', entry
+  unwritten[lane], fresh_lanes[lane] = list, true
   change_depth(lane, 0)
-  fresh_lanes[lane] = true
+end
+
+local function write_entries()
+  for lane, list in pairs(unwritten) do
+    for first = 1, #list, 1000 do call('ZADD', LANE .. lane, unpack(list, first, math.min(first + 999, #list))) end
+  end
+  unwritten = {}
 end
 
 local function enqueue(lane, turn, id, kind, calls, chunk)
-  add_entry(lane, turn .. ' ' .. now .. ' ' .. id .. ' ' .. kind .. ' ' .. calls .. ' ' .. chunk)
+  add_entry(lane, turn .. ' ' .. NOW .. ' ' .. id .. ' ' .. kind .. ' ' .. digits(calls) .. ' ' .. chunk)
   change_depth(lane, calls)
 end
 
@@ -43,6 +56,8 @@ local function open_slice(group, hops)
 end
 
 finishers[#finishers + 1] = function()
+  write_entries()
+  if last_turn ~= first_turn then call('SET', P .. 'turn', digits(last_turn)) end
   local total, waiting = 0, {}
   for lane, by in pairs(depth_changes) do
     if by ~= 0 then count(DEPTH, lane, by) end

@@ -3,23 +3,32 @@
 -- "<claim number>\t<lane>\t<bucket>". A report counts only if it names the claim that stands: the fence.
 local HOLD = '^(%d+)\t([^\t]*)\t(.*)$'
 
--- Lets go of the reported calls that are still held. Returns their positions in the report, and a lane.
-local function let_go(held, id, claim, indexes, ran)
-  local refs = prefixed(id .. ' ', indexes)
-  local holds, owned, gone = call('HMGET', held, unpack(refs)), {}, {}
-  local last, seq, lane, bucket
-  for i = 1, #refs do
-    if holds[i] and holds[i] ~= last then
-      last = holds[i]
-      seq, lane, bucket = string.match(last, HOLD)
+-- The holds that the reports name, by call, read in one command.
+local function read_holds(held, reports)
+  local refs, holds = {}, {}
+  for _, report in ipairs(reports) do
+    report.refs = prefixed(report[2] .. ' ', report[4])
+    for _, ref in ipairs(report.refs) do refs[#refs + 1] = ref end
+  end
+  for i, hold in ipairs(call('HMGET', held, unpack(refs))) do holds[refs[i]] = hold end
+  return holds
+end
+
+-- Moves the reported calls that are still held to `gone`. Returns their positions in the report, and a lane.
+local last_hold, held_claim, held_lane, bucket
+local function let_go(holds, gone, claim, refs, ran)
+  local owned = {}
+  for i, ref in ipairs(refs) do
+    local hold = holds[ref]
+    if hold and hold ~= last_hold then
+      last_hold, held_claim, held_lane, bucket = hold, string.match(hold, HOLD)
     end
-    if holds[i] and seq == claim then
-      owned[#owned + 1], gone[#gone + 1] = i, refs[i]
-      if bucket ~= '' then vacate(bucket, seq, refs[i], ran) end
+    if hold and held_claim == claim then
+      owned[#owned + 1], gone[#gone + 1], holds[ref] = i, ref, false
+      if bucket ~= '' then vacate(bucket, claim, ref, ran) end
     end
   end
-  if #gone > 0 then call('HDEL', held, unpack(gone)) end
-  return owned, lane
+  return owned, held_lane
 end
 
 local function park(id, index, lane, request, texts)
@@ -50,18 +59,20 @@ end
 -- A report is {kind, batch, claim number, indexes, how many ARGV texts are its own, details}.
 -- Returns the calls that may begin.
 local function apply_reports(token, reports, texts)
-  local held, may_begin = P .. 'held:' .. token, {}
+  if #reports == 0 then return {} end
+  local held, may_begin, gone = P .. 'held:' .. token, {}, {}
+  local holds = read_holds(held, reports)
   for _, report in ipairs(reports) do
     local kind, id, claim, indexes, text_count, details = unpack(report)
     local key, index, ledger = BATCH .. id, indexes[1], ledger_of(id)
     local open = ledger[1] and not ledger[2]
     if kind == 'begin' then
-      if open and string.match(call('HGET', held, id .. ' ' .. index) or '', '^%d+') == claim then
+      if open and string.match(holds[report.refs[1]] or '', '^%d+') == claim then
         call('HSET', key, 's' .. index, 'running ' .. token)
         may_begin[#may_begin + 1] = id .. ' ' .. index
       end
     else
-      local owned, lane = let_go(held, id, claim, indexes, details.ran)
+      local owned, lane = let_go(holds, gone, claim, report.refs, details.ran)
       if open and #owned > 0 then
         if details.failed then
           for _, i in ipairs(owned) do stop_children(call('HGET', key, 'k' .. indexes[i])) end
@@ -82,5 +93,6 @@ local function apply_reports(token, reports, texts)
     end
     texts = texts + text_count
   end
+  if #gone > 0 then call('HDEL', held, unpack(gone)) end
   return may_begin
 end

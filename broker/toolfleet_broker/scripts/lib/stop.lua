@@ -50,6 +50,7 @@ end
 
 -- Entries that no worker has touched leave their lanes now. The others are dropped when reached.
 local function withdraw(id)
+  write_entries()
   local turn, lanes = unpack(call('HMGET', BATCH .. id, 'turn', 'lanes'))
   for lane in string.gmatch(lanes or '', '[^\n]+') do
     for _, entry in ipairs(call('ZRANGEBYLEX', LANE .. lane, '[' .. turn, '(' .. turn .. '!')) do
