@@ -48,7 +48,12 @@ def call_signature(settings: Settings, call: Any, options: BatchOptions, app: An
         read.id, read.name, read.arguments.decode(), read.problem, given, home, batch.options.trace
     )
     # Immutable, so that in a chain it ignores the result before it. The arguments stay out of Celery's logs.
-    sending = {"queue": settings.namespace, "serializer": "json", "argsrepr": repr(read.name)}
+    sending = {
+        "queue": settings.namespace,
+        "serializer": "json",
+        "argsrepr": repr(read.name),
+        "kwargsrepr": "{}",
+    }
     return Signature(
         CALL_TASK, (msgspec.json.encode(call).decode(),), options=sending, immutable=True, app=app
     )

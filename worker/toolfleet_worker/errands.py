@@ -3,7 +3,6 @@
 Each is a call to this internal tool, so the ledger retries it and recovers it like any other.
 """
 
-import asyncio
 import time
 from datetime import UTC, datetime
 from typing import Any
@@ -18,18 +17,20 @@ from toolfleet_broker.celery_redis import holding_back
 from toolfleet_broker.client import client_for
 from toolfleet_broker.errors import ApprovalNotFound, BatchNotFound
 from toolfleet_broker.homes import Home, app_at
-from toolfleet_broker.reader import Reader
-from toolfleet_broker.records import encode
+from toolfleet_broker.reader import Head, Reader
+from toolfleet_broker.records import Record, encode
 from toolfleet_broker.settings import Settings
 from toolfleet_broker.webhooks import check_webhook, signed_headers, signing_key
 from toolfleet_registry.context import RunContext
 from toolfleet_registry.errors import ToolError
 from toolfleet_registry.threads import run_in_thread
 from toolfleet_registry.tool import BaseTool
-from toolfleet_worker.stock_chord import complete
+from toolfleet_worker.stock_chord import Completer
 
 WEBHOOK_WAITS = (1, 5, 30, 120, 600, 1800, 3600, 3 * 3600, 6 * 3600, 12 * 3600)
 WEBHOOK_SECONDS = 15
+
+_read_whole: Any = msgspec.json.Decoder(tuple[Head, list[Record]]).decode
 
 
 class Errand(BaseTool):
@@ -37,12 +38,15 @@ class Errand(BaseTool):
         super().__init__("follow-up", timeout=120, retries=1500, idempotent=True)  # A day of back-offs.
         self._settings = settings
         self._http: Any = None
-        self._backend_turn = asyncio.Lock()
+        self._completer = Completer()
         if settings.webhook_allow or settings.approval_webhook:
             signing_key(settings.webhook_secret)
 
     def validate(self, encoded: bytes) -> dict[str, Any]:
-        return msgspec.json.decode(encoded, type=dict[str, Any])
+        fields = msgspec.json.decode(encoded, type=dict[str, msgspec.Raw])
+        return {
+            name: (_read_whole if name == "whole" else msgspec.json.decode)(fields[name]) for name in fields
+        }
 
     async def invoke(self, ctx: RunContext, arguments: dict[str, Any]) -> None:
         try:
@@ -50,8 +54,11 @@ class Errand(BaseTool):
                 approval = await AsyncApprovals(self._settings).get(arguments["approval"])
                 await self._post(ctx, arguments["url"], "approval.requested", approval.to_dict())
                 return
-            reader = Reader(arguments["batch"])
-            await reader.read(client_for(self._settings).link)
+            head, records = arguments.get("whole", (None, []))
+            reader = Reader(arguments["batch"], head)
+            reader.records = records
+            if not head:
+                await reader.read(client_for(self._settings).link)
         except (ApprovalNotFound, BatchNotFound) as error:
             raise ToolError(str(error), retry=False) from None
         results = reader.results()
@@ -74,11 +81,8 @@ class Errand(BaseTool):
             messages = await run_in_thread(_messages, app, errand, request, value)
             databases = (home.broker.get("db", link.address.db), link.address.db)
             await link.run("dispatch", errand["batch"], ctx.batch_id, *databases, *messages)
-        while request is not None:
-            async with self._backend_turn:  # Many threads in Celery's backend only fight over the GIL.
-                if await run_in_thread(complete, app.backend, request, value):
-                    return
-            await asyncio.sleep(0.2)
+        if request is not None:
+            await self._completer.complete(app.backend, request, value)
 
     async def _post(self, ctx: RunContext, url: str, kind: str, data: dict[str, Any]) -> None:
         import httpx

@@ -8,14 +8,17 @@ import asyncio
 import logging
 from contextlib import suppress
 
+import msgspec
 from redis import exceptions
 
 from toolfleet_broker.errors import FleetFull, FleetUnavailable
 from toolfleet_broker.link import Argument, Link
 from toolfleet_broker.settings import Settings, ms
-from toolfleet_worker.intake import Intake
+from toolfleet_worker.intake import Intake, Message
 
 _PEEK_SECONDS = 0.5
+_GATHER_SECONDS = 0.01
+"""While several chords arrive at once, a message at a time, this pause lets their calls share round trips."""
 
 log = logging.getLogger("toolfleet.worker")
 
@@ -43,18 +46,24 @@ class Inbox:
 
     async def _take(self) -> None:
         queue = self._settings.namespace
-        now, *messages = await self._link.run(
+        now, more, *messages = await self._link.run(
             "take_messages", queue, ms(self._settings.lease), *self._dealt_with
         )
         self._dealt_with = []
-        await asyncio.gather(*(self._deal_with(number, message, now) for number, message in messages))
+        groups = await asyncio.gather(*(self._deal_with(number, text, now) for number, text in messages))
+        if len(set(groups) - {None}) > 1 and not more:
+            await asyncio.sleep(_GATHER_SECONDS)
         if not messages:
             await self.intake.cancel_revoked()
             # Moving the last message to where it is already waits for one without taking it.
             await self._link.once(None, ("BLMOVE", queue, queue, "RIGHT", "RIGHT", _PEEK_SECONDS))
 
-    async def _deal_with(self, number: bytes, message: bytes, now: int) -> None:
+    async def _deal_with(self, number: bytes, text: bytes, now: int) -> str | None:
+        """Returns the Celery group that the task is part of."""
+        group = None
         try:
+            message = msgspec.json.decode(text, type=Message)
+            group = str(message.headers.get("group") or "") or None
             again = await self.intake.accept(message, now)
         except (FleetUnavailable, FleetFull, exceptions.RedisError):
             again = now + 1000
@@ -62,3 +71,4 @@ class Inbox:
             log.exception("dropped a message that is not a toolfleet task in JSON")
             again = None
         self._dealt_with += (number, again or "")
+        return group

@@ -27,7 +27,7 @@ _CHORD_KEYS = ("", ".j", ".t", ".s", ".d")
 _WITHDRAWN = Outcome("cancelled", "Error: its Celery task was revoked or expired. The tool did not run.")
 
 
-class _Message(msgspec.Struct):
+class Message(msgspec.Struct):
     """A task in Celery's message protocol 2, as kombu keeps it in Redis."""
 
     body: str
@@ -50,9 +50,8 @@ class Intake:
         self._fleet = AsyncFleet(**msgspec.structs.asdict(settings))
         self._revoked: set[str] = set()
 
-    async def accept(self, text: bytes, now: int) -> int | None:
+    async def accept(self, message: Message, now: int) -> int | None:
         """Store the message's batch, or return the time that its countdown ends. A repeat is harmless."""
-        message = msgspec.json.decode(text, type=_Message)
         if (eta := message.time("eta")) > now:
             return eta
         request = {name: message.headers.get(name) for name in _HEADERS}

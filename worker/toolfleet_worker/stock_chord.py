@@ -1,11 +1,15 @@
 """Completes a Celery task whose call has ended, and with the last of a stock chord sends its body."""
 
+import asyncio
 import time
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 from celery import signature
 from redis import exceptions
+
+from toolfleet_registry.threads import run_in_thread
 
 _PASSING = (
     exceptions.OutOfMemoryError,
@@ -16,15 +20,54 @@ _PASSING = (
 _CLAIM_SECONDS = 20
 
 
-def complete(backend: Any, request: Any, value: Any) -> bool:
-    """Returns False while another worker claims the right to send the chord's body: it may die first."""
-    if not request.chord:
-        backend.mark_as_done(request.id, value, request=request)
-        return True
-    claim_key = backend.get_key_for_group(request.group, ".c")
-    request.chord = _insistent(backend, request.chord, claim_key)
-    backend.mark_as_done(request.id, value, request=request)
-    return backend.client.get(claim_key) in (None, b"done")
+@dataclass
+class _Task:
+    backend: Any
+    request: Any
+    value: Any
+    done: bool = False
+    error: Exception | None = None
+
+
+class Completer:
+    """Tasks that are ready together share one thread: many in Celery's backend only fight over the GIL."""
+
+    def __init__(self) -> None:
+        self._ready: list[_Task] = []
+        self._turn = asyncio.Lock()
+
+    async def complete(self, backend: Any, request: Any, value: Any) -> None:
+        task = _Task(backend, request, value)
+        while True:
+            self._ready.append(task)
+            async with self._turn:
+                if not (task.done or task.error) and self._ready:
+                    tasks, self._ready = self._ready, []
+                    await run_in_thread(_complete_all, tasks)
+            if task.error:
+                raise task.error
+            if task.done:
+                return
+            await asyncio.sleep(0.2)
+
+
+def _complete_all(tasks: list[_Task]) -> None:
+    chords: dict[tuple[Any, str], list[_Task]] = {}
+    for task in tasks:
+        chords.setdefault((task.backend, task.request.group or task.request.id), []).append(task)
+    for (backend, group), parts in chords.items():
+        claim_key = backend.get_key_for_group(group, ".c")
+        try:
+            for part in parts:
+                if part.request.chord:
+                    part.request.chord = _insistent(backend, part.request.chord, claim_key)
+                backend.mark_as_done(part.request.id, part.value, request=part.request)
+            # Another worker may claim the right to send the body, and die first. Then this one tries again.
+            done, error = not part.request.chord or backend.client.get(claim_key) in (None, b"done"), None
+        except Exception as failure:
+            done, error = False, failure
+        for part in parts:
+            part.done, part.error = done, error
 
 
 def _insistent(backend: Any, chord: Any, claim_key: bytes) -> Any:

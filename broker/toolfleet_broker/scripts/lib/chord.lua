@@ -1,6 +1,6 @@
 --include lanes
 -- A batch is a chord. Results are appended in chunks; the one that completes the count finishes it.
-local INLINE_BYTES, pushes, pushed_bytes = 65536, {}, 0
+local INLINE_BYTES, ERRAND_BYTES, pushes, pushed_bytes = 65536, 4096, {}, 0
 
 local function push(watchers, text)
   for client in string.gmatch(watchers, '%S+') do
@@ -29,9 +29,15 @@ local function open_errand(id, arguments, holder)
   enqueue('e', next_turn(0), id, 'f', 1, '- 0')
 end
 
+-- A small batch's results go with the errand, which saves it a round trip.
 local function follow_up(id, name)
-  local spec = call('HGET', BATCH .. id, 'f:' .. name)
-  open_errand(id .. '-' .. name, '{"batch":"' .. id .. '",' .. string.sub(spec, 2), id)
+  local key, whole = BATCH .. id, ''
+  local spec, chunks, size, created = unpack(call('HMGET', key, 'f:' .. name, 'chunks', 'size', 'created'))
+  if chunks == '1' and size + call('HSTRLEN', key, 'meta') + call('HSTRLEN', key, 'heads') <= ERRAND_BYTES then
+    local heads, options, chunk = unpack(call('HMGET', key, 'heads', 'meta', 'o1'))
+    whole = '"whole":[{"calls":' .. heads .. ',"options":' .. options .. ',"created":' .. created .. '},[' .. chunk .. ']],'
+  end
+  open_errand(id .. '-' .. name, '{"batch":"' .. id .. '",' .. whole .. string.sub(spec, 2), id)
 end
 
 local function retain(id, keep, alias)
