@@ -119,10 +119,9 @@ class Engine:
         loop, wake = asyncio.get_running_loop(), self._wake
         while not self._is_drained():
             wake.clear()
-            if not (pause := await self._exchange()):
-                continue  # More is waiting, and Redis claims it while the calls just claimed run.
+            pause = await self._exchange()
             await asyncio.sleep(0)  # New calls get their first turn, and the quick ones end in it.
-            if not wake.is_set() and not self.reports:
+            if pause and not wake.is_set() and not self.reports:
                 if when_idle := self._when_idle:
                     self._when_idle = None
                     when_idle()
