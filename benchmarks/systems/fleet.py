@@ -1,6 +1,7 @@
 """toolfleet at default settings, through each of its interfaces."""
 
 import asyncio
+import functools
 import os
 import sys
 import time
@@ -75,6 +76,7 @@ def through_chord():
     return run
 
 
+@functools.cache  # The session lasts as long as the process.
 def through_http():
     import aiohttp
     import msgspec
