@@ -82,11 +82,11 @@ class Ledger(RuleBasedStateMachine):
 
     def _read_claim(self, claim, token, now):
         batch, hold = claim[0].decode(), (token, str(self.seq[token]))
-        stored = msgspec.json.decode(claim[3], type=list[StoredCall])
+        stored = msgspec.json.decode(b"[%b]" % claim[3], type=list[StoredCall])
         progress = grants = [None] * len(stored)
         if claim[4:]:
-            progress = msgspec.json.decode(claim[4], type=list[Progress | None])
-            grants = msgspec.json.decode(claim[5])
+            progress = msgspec.json.decode(b"[%b]" % claim[4], type=list[Progress | None])
+            grants = msgspec.json.decode(b"[%b]" % claim[5])
         for each, so_far, grant in zip(stored, progress, grants, strict=True):
             call = self.model.batches[batch][each.index]
             self.model.claim(call, hold)

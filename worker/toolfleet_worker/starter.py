@@ -56,7 +56,8 @@ class Starter:
             del self.cached[next(iter(self.cached))]
 
     def _start(self, number: str, now: int, claim: list[bytes], kinds: dict[str, type[HeldCall]]) -> None:
-        engine, batch, lane, calls = self._engine, claim[0].decode(), claim[1].decode(), _read_calls(claim[3])
+        engine, batch, lane = self._engine, claim[0].decode(), claim[1].decode()
+        calls = _read_calls(b"[%b]" % claim[3])
         options = _read_options(claim[2]) if claim[2] else self.cached[batch]
         if len(claim[2]) >= _CACHE_FROM_BYTES:
             self.cached[batch] = options
@@ -67,9 +68,11 @@ class Starter:
             return
         slot, kind = slot_for(tool, lane), kinds[lane[0]]
         engine.slots.change(slot, -len(calls))
-        earlier = (
-            list(zip(_read_progress(claim[4]), _read_grants(claim[5]), strict=True)) if claim[4:] else None
-        )
+        earlier = None
+        if len(claim) > 4:
+            earlier = list(
+                zip(_read_progress(b"[%b]" % claim[4]), _read_grants(b"[%b]" % claim[5]), strict=True)
+            )
         timeouts, at, settings = self._timeouts, engine.clock(), engine.settings
         shared = (options.identity, options.session_id, options.state, self.deps, batch)
         for position, call in enumerate(calls):

@@ -30,6 +30,11 @@ local function words(text)
   return list
 end
 
+-- Lua hashes every byte of a new string, so one large text is not copied.
+local function joined(list)
+  return list[2] and table.concat(list, ',') or list[1]
+end
+
 local function prefixed(prefix, list)
   local names = {}
   for i = 1, #list do names[i] = prefix .. list[i] end

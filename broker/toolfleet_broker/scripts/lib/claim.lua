@@ -71,10 +71,11 @@ end
 local function json_fields(key, prefix, indexes)
   local values = call('HMGET', key, unpack(prefixed(prefix, indexes)))
   for i = 1, #indexes do values[i] = values[i] or 'null' end
-  return '[' .. table.concat(values, ',') .. ']'
+  return joined(values)
 end
 
 -- Returns {batch, lane, options, calls, progress, grants} and the number of calls, or nothing.
+-- The last three are JSON lists without their brackets.
 local function take(request, lane, rule, entry, buckets)
   local _, _, id, kind, left, _, list = string.match(entry, ENTRY)
   local key, free = BATCH .. id, request.free

@@ -53,7 +53,7 @@ local function settle_reported(id, ledger, indexes, owned, texts, details)
     if details.repeated then fields[#fields + 1], fields[#fields + 2] = 'p' .. indexes[i], 'g' .. indexes[i] end
   end
   call('HDEL', key, unpack(fields))
-  settle(id, ledger, #owned, table.concat(records, ','))
+  settle(id, ledger, #owned, joined(records))
 end
 
 -- A report is {kind, batch, claim number, indexes, how many ARGV texts are its own, details}.
