@@ -8,6 +8,7 @@ import psutil
 import pytest
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
+from tests.processes import wait_until
 from tests.registry import mcp_sample
 from tests.registry.batches import call, result_of
 from toolfleet import Registry, ToolAuth, ToolfleetError, execute_tool_calls
@@ -86,6 +87,23 @@ async def test_the_server_gets_no_other_variables_and_its_secrets_are_masked(too
     env = (await about(tools))["env"]
     assert env.keys() - ENV.keys() <= {"HOME", "LOGNAME", "PATH", "SHELL", "TERM", "USER", "LC_CTYPE"}
     assert [env[name] for name in ENV] == ["north-west", "***", "postgres://app:***@db/app"]
+
+
+def test_what_a_server_prints_is_logged_as_text_without_its_secrets(caplog):
+    said = "'\\x1b[2J', env['DB'], env['PRIVATE_KEY'], 'x' * (2**20 - 3) + env['API_TOKEN'], 'end'"
+    crash = f"import os, sys; env = os.environ; print({said}, sep='\\n', file=sys.stderr)"
+    with pytest.raises(ToolfleetError):
+        mcp_server([sys.executable, "-c", crash], env=ENV | {"PRIVATE_KEY": "first-half\nsecond-half"})
+    wait_until(lambda: ": end" in caplog.text)
+    lines = [record.args[1] for record in caplog.records if record.name == "toolfleet.mcp"]
+    assert lines[:6] == [
+        "\\x1b[2J",
+        "postgres://app:***@db/app",
+        "***",
+        "***",
+        "[a line too long to log]",
+        "end",
+    ]
 
 
 async def test_a_call_after_a_restart_runs_once_and_one_cut_short_is_not_sent_again(tools, tmp_path):

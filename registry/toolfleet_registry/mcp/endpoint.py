@@ -21,6 +21,7 @@ class Endpoint:
     max_sessions: int
     idle_timeout: float
     connect_timeout: float
+    secrets: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if bool(self.url) == bool(self.command):

@@ -1,6 +1,7 @@
 """`mcp_server`: lists a live server's tools, from sync code."""
 
 import asyncio
+import dataclasses
 import os
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
@@ -59,7 +60,7 @@ def mcp_server(
     credential = auth.credential if auth else None
     listing = list_headers or (as_headers(credential) if credential else {})
     hidden = (*secrets, *secrets_in(_settings(endpoint, listing)))
-    server = Server(endpoint)
+    server = Server(dataclasses.replace(endpoint, secrets=hidden))
     try:
         # A thread, because this one may be running a loop already.
         with ThreadPoolExecutor(1) as thread:

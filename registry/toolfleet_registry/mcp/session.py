@@ -3,7 +3,6 @@
 import asyncio
 import contextvars
 import math
-import sys
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any, Self
@@ -20,6 +19,7 @@ from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 from toolfleet_registry.errors import ToolError
 from toolfleet_registry.limits import MIB
 from toolfleet_registry.mcp.endpoint import Endpoint
+from toolfleet_registry.mcp.stderr import logged_stderr
 
 CLOSE_SECONDS = 5.0
 PROBE_SECONDS = 2.0
@@ -171,7 +171,7 @@ class Session:
                 program = StdioServerParameters(
                     command=command, args=args, env=dict(endpoint.env), cwd=endpoint.cwd
                 )
-                transport = stdio_client(program, errlog=sys.__stderr__ or sys.stderr)
+                transport = stdio_client(program, errlog=stack.enter_context(logged_stderr(endpoint)))
             read, write = await stack.enter_async_context(transport)
             yield _Watched(read, self._ended), write
 
