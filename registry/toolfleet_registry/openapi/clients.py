@@ -4,14 +4,14 @@ import asyncio
 from collections.abc import AsyncGenerator
 from functools import cache
 from types import ModuleType
-from typing import Self
+from typing import Self, cast
 from urllib.request import getproxies, proxy_bypass
 
 import httpx
 
 from toolfleet_registry.errors import import_extra
 
-# Under the 5 s after which many servers drop an idle connection: a POST that meets the drop is not repeated.
+# Under the 5 s after which many servers drop an idle connection: a request that meets the drop fails.
 _IDLE_SECONDS = 4.0
 
 _ssl_context = cache(httpx.create_ssl_context)
@@ -70,12 +70,15 @@ class SharedClient:
 def _transport(url: httpx.URL) -> httpx.AsyncBaseTransport:
     proxies = {} if proxy_bypass(url.netloc.decode()) else getproxies()
     proxy = proxies.get(url.scheme) or proxies.get("all")
-    transport: httpx.AsyncBaseTransport = import_transport().AiohttpTransport(
+    transport = import_transport().AiohttpTransport(
         verify=_ssl_context(),
         limits=httpx.Limits(max_connections=None, keepalive_expiry=_IDLE_SECONDS),
         proxy=httpx.Proxy(proxy if "://" in proxy else f"http://{proxy}") if proxy else None,
     )
-    return transport
+    # aiohttp would send a PUT or DELETE again after a dropped connection. That is for `retries` to allow.
+    transport.client = transport.get_client()
+    transport.client._retry_connection = False
+    return cast(httpx.AsyncBaseTransport, transport)
 
 
 _shared: dict[asyncio.AbstractEventLoop, SharedClient] = {}

@@ -77,6 +77,13 @@ async def test_a_post_whose_connection_drops_is_repeated_only_if_idempotent(last
     assert content.startswith("Error") and ("effect is unknown" in content) != idempotent
 
 
+@pytest.mark.parametrize("retries", [0, 1])
+async def test_a_delete_whose_connection_drops_is_sent_only_as_often_as_retries_allows(retries):
+    async with loopback(lambda request, writer: writer.write(b"")) as (url, requests):
+        await call(openapi_toolset(operation("delete"), base_url=url, retries=retries))
+    assert len(requests) == 1 + retries
+
+
 async def test_a_post_that_could_not_connect_may_be_repeated():
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))
