@@ -29,6 +29,7 @@ class Inbox:
         self._settings = settings
         self._link = Link(settings, blocks_for=_PEEK_SECONDS)
         self._dealt_with: list[Argument] = []
+        self._crowded = False
 
     async def serve(self) -> None:
         """Until cancelled."""
@@ -51,7 +52,8 @@ class Inbox:
         )
         self._dealt_with = []
         groups = await asyncio.gather(*(self._deal_with(number, text, now) for number, text in messages))
-        if len(set(groups) - {None}) > 1 and not more:
+        self._crowded = len(set(groups) - {None}) > (0 if self._crowded else 1)
+        if self._crowded and not more:
             await asyncio.sleep(_GATHER_SECONDS)
         if not messages:
             await self.intake.cancel_revoked()
