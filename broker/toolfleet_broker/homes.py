@@ -122,4 +122,5 @@ def _app_at(settings: Settings, described: bytes, waits: bool) -> Celery:
         # One call's result must not start the clock on a chord whose other calls wait for a person.
         result_chord_expires=CHORD_SECONDS,
         toolfleet_waits=waits,
+        toolfleet_completes=not waits,
     )

@@ -81,6 +81,23 @@ def die_before_counting():
     RedisBackend.on_chord_part_return = lambda *_, **__: _die()
 
 
+def lose_first_claim():
+    """As if the reply that granted it was lost, and Redis then stayed away until it expired."""
+    from redis.commands.core import Script
+
+    run = Script.__call__
+
+    def run_and_lose(self, keys=None, args=None, client=None):
+        reply = run(self, keys, args, client)
+        if isinstance(reply, list) and reply[3:] == [1]:
+            Script.__call__ = run
+            client.delete(keys[-1])
+            reply[3] = 0
+        return reply
+
+    Script.__call__ = run_and_lose
+
+
 def _die_at_body(after):
     from toolfleet_broker.celery_redis import Channel
 

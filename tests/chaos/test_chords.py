@@ -66,13 +66,26 @@ def test_a_stock_chords_body_is_sent_through_a_kill_after_the_last_result(rig, a
     assert len({json.loads(each)["headers"]["id"] for each in rig.redis.client.lrange("bodies", 0, -1)}) == 1
 
 
-@pytest.mark.parametrize(("command", "times"), [(b"ZRANGE\r\n", 1), (b"LPUSH\r\n$6\r\nbodies", 2)])
+@pytest.mark.parametrize(
+    ("command", "times"),
+    [
+        (b"ZRANGE\r\n$58\r\ncelery-taskset", 1),
+        (b"GET\r\n$56\r\ncelery-taskset", 1),
+        (b"LPUSH\r\n$6\r\nbodies", 2),
+    ],
+)
 def test_a_stock_chords_body_is_sent_through_a_lost_reply(rig, app, command, times):
     worker, calls = rig.worker(), [rig.load.call("once") for _ in range(2)]
     lost = worker.link.lose_reply(request=command)
     send_chord(rig, app, calls)
     assert bodies(rig, calls) == [all_ok(calls)] * times
     assert lost.is_set()
+
+
+def test_a_stock_chords_body_is_sent_though_the_claim_to_send_it_ran_out(rig, app):
+    rig.worker("lose_first_claim")
+    send_chord(rig, app, calls := [rig.load.call("once") for _ in range(2)])
+    assert bodies(rig, calls) == [all_ok(calls)]
 
 
 def test_a_stock_chords_body_waits_while_redis_refuses_it(rig, app):

@@ -58,16 +58,25 @@ def _complete_all(tasks: list[_Task]) -> None:
     for (backend, group), parts in chords.items():
         claim_key = backend.get_key_for_group(group, ".c")
         try:
+            backend.store_successes((it.request, it.value) for it in parts if not it.request.ignore_result)
             for part in parts:
                 if part.request.chord:
                     part.request.chord = _insistent(backend, part.request.chord, claim_key)
-                backend.mark_as_done(part.request.id, part.value, request=part.request)
-            # Another worker may claim the right to send the body, and die first. Then this one tries again.
-            done, error = not part.request.chord or backend.client.get(claim_key) in (None, b"done"), None
+                backend.mark_as_done(part.request.id, part.value, part.request, store_result=False)
+            done, error = not (part.request.chord and _is_body_due(backend, group)), None
         except Exception as failure:
             done, error = False, failure
         for part in parts:
             part.done, part.error = done, error
+
+
+def _is_body_due(backend: Any, group: str) -> bool:
+    """Whether the header is complete and the body not yet sent. Whoever has claimed that job may die."""
+    claim, size, added, counted = (backend.get_key_for_group(group, end) for end in (".c", ".s", ".t", ".d"))
+    (claim, size, added), counted = (
+        backend.client.pipeline().mget(claim, size, added).scard(counted).execute()
+    )
+    return bool(size and claim != b"done" and (claim or counted == int(size) + int(added or 0)))
 
 
 def _insistent(backend: Any, chord: Any, claim_key: bytes) -> Any:
