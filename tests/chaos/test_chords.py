@@ -1,6 +1,7 @@
 """What follows a batch: `then`, and the body of a stock Celery chord."""
 
 import json
+import random
 import time
 
 import celery
@@ -86,6 +87,18 @@ def test_a_stock_chords_body_is_sent_though_the_claim_to_send_it_ran_out(rig, ap
     rig.worker("lose_first_claim")
     send_chord(rig, app, calls := [rig.load.call("once") for _ in range(2)])
     assert bodies(rig, calls) == [all_ok(calls)]
+
+
+def test_every_stock_chord_gets_its_body_while_replies_are_lost_at_random(rig, app):
+    worker, pick, calls, expected = rig.worker(), random.Random(1), [], set()
+    for _ in range(20):
+        lost = worker.link.lose_reply(request=pick.choice([b"celery-task", b"ZRANGE", b"EVALSHA"]))
+        while not lost.is_set():
+            send_chord(rig, app, header := [rig.load.call("once") for _ in range(pick.randint(2, 4))])
+            calls += header
+            expected.add(tuple(all_ok(header)))
+            lost.wait(0.05)
+    assert set(map(tuple, bodies(rig, calls))) == expected
 
 
 def test_a_stock_chords_body_waits_while_redis_refuses_it(rig, app):
