@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable
+from contextvars import Context, copy_context
 
 
 class Timeouts:
@@ -10,7 +11,7 @@ class Timeouts:
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.loop = loop
-        self._new: dict[Callable[[], None], float] = {}
+        self._new: dict[Callable[[], None], tuple[float, Context]] = {}
         self._timers: dict[Callable[[], None], asyncio.TimerHandle] = {}
         self._arming = False
 
@@ -21,12 +22,12 @@ class Timeouts:
         if not seconds:
             self._new.pop(expire, None)
             return
-        self._new[expire] = time.monotonic() + seconds
+        self._new[expire] = time.monotonic() + seconds, copy_context()
         if not self._arming:
             self._arming = True
             self.loop.call_soon(self._arm)
 
     def _arm(self) -> None:
         new, self._new, self._arming, now = self._new, {}, False, time.monotonic()
-        for expire, at in new.items():
-            self._timers[expire] = self.loop.call_later(at - now, expire)
+        for expire, (at, context) in new.items():
+            self._timers[expire] = self.loop.call_later(at - now, expire, context=context)
