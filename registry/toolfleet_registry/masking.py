@@ -13,7 +13,7 @@ _SECRET_NAME = re.compile(
     r"|sessionid|(pass|[_-]pwd|[_-]pat|^sig)$",
     re.IGNORECASE,
 )
-_SHORTEST_SECRET = 6
+SHORTEST_SECRET = 6
 """Masking the value of `USE_AUTH=1` or `USE_AUTH=false` would corrupt results."""
 
 
@@ -26,7 +26,7 @@ def secrets_in(settings: Iterable[tuple[str, str]], also_named: Container[str] =
             found |= {value, *(re.split(r"[ =]", part.strip(), maxsplit=1)[-1] for part in value.split(";"))}
         if password := re.search(r"://[^/:@]*:([^/]+)@", value):
             found |= {password[1], unquote(password[1])}
-    return {secret for secret in found if len(secret) >= _SHORTEST_SECRET}
+    return {secret for secret in found if len(secret) >= SHORTEST_SECRET}
 
 
 def spellings(secrets: Iterable[str]) -> tuple[str, ...]:

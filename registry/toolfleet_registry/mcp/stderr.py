@@ -9,7 +9,7 @@ from functools import partial
 from typing import TextIO
 
 from toolfleet_registry.limits import MIB
-from toolfleet_registry.masking import mask_text, spellings
+from toolfleet_registry.masking import SHORTEST_SECRET, mask_text, spellings
 from toolfleet_registry.mcp.endpoint import Endpoint
 from toolfleet_registry.terminal import printable
 
@@ -31,7 +31,9 @@ def logged_stderr(endpoint: Endpoint) -> Iterator[TextIO]:
 
 def _relay(descriptor: int, endpoint: Endpoint) -> None:
     # A secret of several lines, such as a private key, comes a line at a time.
-    parts = [line for secret in endpoint.secrets for line in secret.splitlines() if len(line) > 5]
+    parts = [
+        line for secret in endpoint.secrets for line in secret.splitlines() if len(line) >= SHORTEST_SECRET
+    ]
     secrets, cut = spellings([*endpoint.secrets, *parts]), False
     with open(descriptor, errors="replace") as pipe:
         for line in iter(partial(pipe.readline, MIB), ""):
