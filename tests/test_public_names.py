@@ -1,7 +1,5 @@
-import ast
 import subprocess
 import sys
-from pathlib import Path
 
 import toolfleet
 
@@ -15,11 +13,9 @@ resolve_approval tool
 """
 
 
-def test_the_public_names_are_pinned_and_the_stub_agrees():
+def test_the_public_names_are_pinned():
     assert toolfleet.__all__ == NAMES.split()
     assert all(getattr(toolfleet, name).__name__ == name for name in toolfleet.__all__)
-    stub = ast.parse(Path(toolfleet.__file__).with_suffix(".pyi").read_text())
-    assert {alias.asname: node.module for node in stub.body for alias in node.names} == toolfleet._HOMES
 
 
 def test_a_producer_and_the_cli_import_nothing_heavy():

@@ -1,40 +1,21 @@
 """A worker fleet that executes the tool calls of LLM agents.
 
 Each name loads on first use, so that a producer does not import what only workers need.
-`__init__.pyi` repeats the list for type checkers, and a test holds the two together.
+`__init__.pyi` lists the names, for type checkers and for this module.
 """
 
+import ast
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
-_MODULES = {
-    "toolfleet.execute": "execute_tool_calls",
-    "toolfleet.fleet": "AsyncFleet Fleet",
-    "toolfleet_broker.approval": "Approval",
-    "toolfleet_broker.batch": "AsyncBatch",
-    "toolfleet_broker.blocking": "Batch",
-    "toolfleet_broker.errors": "ApprovalConflict ApprovalNotFound BatchNotFound BatchTooLarge FleetFull "
-    "FleetUnavailable FormatTooNew InvalidEdit KeyConflict",
-    "toolfleet_broker.stats": "FleetStatus",
-    "toolfleet_broker.status": "BatchStatus",
-    "toolfleet_registry.adapters": "adapt_tool from_crewai_tool from_langchain_tool",
-    "toolfleet_registry.agent": "AgentTool",
-    "toolfleet_registry.loading": "load_tools",
-    "toolfleet_registry.mcp": "MCPTool mcp_server mcp_toolset",
-    "toolfleet_registry.openapi": "OpenAPITool openapi_toolset",
-    "toolfleet_worker.app": "celery_app",
-    "toolfleet_registry.approval": "resolve_approval",
-    "toolfleet_registry.context": "RunContext",
-    "toolfleet_registry.credentials": "ToolAuth ToolCredential as_headers",
-    "toolfleet_registry.errors": "ToolAuthRequired ToolCallFailed ToolError ToolfleetError",
-    "toolfleet_registry.function": "FunctionTool tool",
-    "toolfleet_registry.registry": "Registry coerce_tools",
-    "toolfleet_registry.rendering": "ToolOutput",
-    "toolfleet_registry.results": "Results ToolResult",
-    "toolfleet_registry.step": "Step",
-    "toolfleet_registry.tool": "Tool",
+_STUB = ast.parse(Path(__file__).with_suffix(".pyi").read_text())
+_HOMES = {
+    name.name: str(line.module)
+    for line in _STUB.body
+    if isinstance(line, ast.ImportFrom)
+    for name in line.names
 }
-_HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
 __all__ = sorted(_HOMES)
 
 

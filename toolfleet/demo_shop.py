@@ -4,8 +4,8 @@ import asyncio
 from typing import Any
 
 from toolfleet_registry.context import RunContext
-from toolfleet_registry.function import tool
-from toolfleet_registry.registry import Registry
+from toolfleet_registry.tools.function import tool
+from toolfleet_registry.tools.registry import Registry
 
 
 @tool(timeout=10)

@@ -4,16 +4,15 @@ from collections.abc import Iterable, Mapping
 from contextlib import AsyncExitStack, aclosing
 from typing import Any, Literal
 
-from toolfleet_broker.blocking import Fleet
-from toolfleet_broker.fleet import AsyncFleet
-from toolfleet_registry.approval import Approver, check_approver
-from toolfleet_registry.calls import read_calls
+from toolfleet_broker.client.fleet import AsyncFleet
+from toolfleet_broker.client.sync import Fleet
 from toolfleet_registry.context import RunContext, apply_changes, current_call
-from toolfleet_registry.errors import ToolCallFailed, ToolCallTimedOut
-from toolfleet_registry.in_process import run_in_process
+from toolfleet_registry.execution.in_process import run_in_process
 from toolfleet_registry.limits import check_count, check_seconds
-from toolfleet_registry.registry import Registry
-from toolfleet_registry.results import ToolResult
+from toolfleet_registry.providers.calls import read_calls
+from toolfleet_registry.results import ToolCallFailed, ToolCallTimedOut, ToolResult
+from toolfleet_registry.tools.approvers import Approver, check_approver
+from toolfleet_registry.tools.registry import Registry
 
 _ANSWERS = ("ok", "denied", "auth_required")
 

@@ -4,21 +4,21 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import ExitStack, asynccontextmanager, contextmanager
 from typing import Any, Self
 
-from toolfleet_broker import blocking, fleet
-from toolfleet_registry.threads import run_in_thread
+from toolfleet_broker.client import fleet, sync
+from toolfleet_registry.execution.threads import run_in_thread
 
 
 @contextmanager
 def _local_fleet(tools: Any, settings: dict[str, Any]) -> Iterator[str]:
-    from toolfleet.server import private_server
-    from toolfleet_worker.app import celery_app
-    from toolfleet_worker.launch import worker_thread
+    from toolfleet.local.server import private_server
+    from toolfleet_worker.celery.app import celery_app
+    from toolfleet_worker.celery.launch import worker_thread
 
     with private_server() as url, worker_thread(celery_app(tools, url, **settings)):
         yield url
 
 
-class Fleet(blocking.Fleet):
+class Fleet(sync.Fleet):
     """A producer's handle on a fleet, safe across threads and after a fork."""
 
     @classmethod

@@ -19,12 +19,12 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from toolfleet.frameworks.attended import run_attended
-from toolfleet_broker.batch import AsyncBatch
+from toolfleet_broker.client.batch import AsyncBatch
+from toolfleet_broker.client.fleet import AsyncFleet
+from toolfleet_broker.client.submission import BatchOptions, check_options
 from toolfleet_broker.errors import FleetUnavailable
-from toolfleet_broker.fleet import AsyncFleet
-from toolfleet_broker.submission import BatchOptions, check_options
 from toolfleet_registry.errors import ToolfleetError
-from toolfleet_registry.rendering import to_wire
+from toolfleet_registry.execution.rendering import to_wire
 from toolfleet_registry.results import Results, ToolResult
 
 _FIRST_PROGRESS, _SLOWEST_PROGRESS = 0.25, 5.0

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from toolfleet_registry.errors import ToolfleetError
 
 if TYPE_CHECKING:
-    from toolfleet_broker.approval import Approval
+    from toolfleet_broker.client.approval import Approval
 
 
 class FleetUnavailable(ToolfleetError, ConnectionError):

@@ -5,10 +5,9 @@ import os
 from collections import ChainMap
 from collections.abc import Mapping
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from toolfleet_registry.credentials import ToolCredential
+from toolfleet_registry.tools.credentials import ToolCredential
 
 StateChanges = tuple[dict[str, Any], list[str]]
 """The top-level keys that a call wrote, and those it removed."""
@@ -41,7 +40,7 @@ class RunContext:
         call_id: str = "",
         index: int = 0,
         attempt: int = 1,
-        credential: "ToolCredential | None" = None,
+        credential: ToolCredential | None = None,
     ) -> None:
         self.identity = identity
         self.session_id = session_id

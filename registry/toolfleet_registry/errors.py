@@ -4,10 +4,7 @@ import importlib
 import math
 from collections.abc import Sequence
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from toolfleet_registry.results import ToolResult
+from typing import Any
 
 
 class ToolfleetError(Exception):
@@ -49,18 +46,6 @@ class ToolAuthRequired(ToolfleetError):
         if self.scopes:
             text += f" (scopes: {', '.join(self.scopes)})"
         return text
-
-
-class ToolCallFailed(ToolfleetError):
-    """Raised by `tool_error_mode="raise"` where the tool's own exception is not at hand."""
-
-    def __init__(self, result: "ToolResult") -> None:
-        super().__init__(f"{result.name}: {result.content}")
-        self.result = result
-
-
-class ToolCallTimedOut(ToolCallFailed, TimeoutError):
-    """The failure was a timeout."""
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

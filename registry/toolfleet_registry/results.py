@@ -6,6 +6,7 @@ from typing import Any, Literal, overload
 import msgspec
 
 from toolfleet_registry.context import StateChanges, apply_changes
+from toolfleet_registry.errors import ToolfleetError
 
 Status = Literal["ok", "invalid", "error", "timeout", "denied", "auth_required", "cancelled", "lost"]
 
@@ -99,3 +100,15 @@ class Results(Sequence[ToolResult]):
             answer = {"name": result.name, "response": {"output" if result.ok else "error": result.content}}
             parts.append({"functionResponse": {"id": result.id, **answer} if result.id else answer})
         return [{"role": "user", "parts": parts}] if parts else []
+
+
+class ToolCallFailed(ToolfleetError):
+    """Raised by `tool_error_mode="raise"` where the tool's own exception is not at hand."""
+
+    def __init__(self, result: ToolResult) -> None:
+        super().__init__(f"{result.name}: {result.content}")
+        self.result = result
+
+
+class ToolCallTimedOut(ToolCallFailed, TimeoutError):
+    """The failure was a timeout."""

@@ -7,7 +7,7 @@ import pytest
 from tests.processes import RedisServer, free_port
 from tests.tools import call
 from toolfleet import AsyncFleet
-from toolfleet_broker.health import _version, check_redis
+from toolfleet_broker.monitor.health import _version, check_redis
 
 DURABLE = ("--appendonly", "yes", "--appendfsync", "always")
 SPLIT = """

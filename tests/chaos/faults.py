@@ -4,7 +4,7 @@ import signal
 import time
 from contextlib import contextmanager
 
-from toolfleet_broker.scripts import script
+from toolfleet_broker.ledger.scripts import script
 
 LOST_REPLIES = {
     "submit": {"request": script("submit").sha.encode(), "reply": b"new"},

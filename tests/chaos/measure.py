@@ -13,7 +13,7 @@ from pathlib import Path
 from tests.chaos.rig import DEFAULTS, Rig
 from tests.processes import RedisServer, wait_until
 from toolfleet import FleetFull
-from toolfleet_broker import scripts
+from toolfleet_broker.ledger import scripts
 
 SCRIPTS = {scripts.script(path.stem).sha: path.stem for path in Path(scripts.__file__).parent.glob("*.lua")}
 PATIENCE = 600

@@ -5,8 +5,8 @@ import signal
 import sys
 
 from toolfleet.cli import main
-from toolfleet_broker import link
-from toolfleet_broker.scripts import Script, script
+from toolfleet_broker.ledger.scripts import Script, script
+from toolfleet_broker.redis import connection as link
 
 
 def _rewrite(name, changes):
@@ -31,7 +31,7 @@ def no_reconciler():
 
 
 def no_gate():
-    from toolfleet_registry import gate
+    from toolfleet_registry.execution import gate
 
     async def approve(*_):
         return "approve"
@@ -40,7 +40,7 @@ def no_gate():
 
 
 def rerun_everything():
-    from toolfleet_worker import reconciler
+    from toolfleet_worker.supervisor import recovery as reconciler
 
     after_crash = reconciler.after_crash
     reconciler.after_crash = lambda what, **facts: after_crash(what, **facts | {"idempotent": True})
@@ -70,7 +70,7 @@ def die_after_dispatch():
 
 
 def die_before_storing():
-    from toolfleet_worker.intake import Intake
+    from toolfleet_worker.celery.intake import Intake
 
     Intake.accept = lambda *_: _die()
 
@@ -99,7 +99,7 @@ def lose_first_claim():
 
 
 def _die_at_body(after):
-    from toolfleet_broker.celery_redis import Channel
+    from toolfleet_broker.celery.transport import Channel
 
     put = Channel._put
 
@@ -120,7 +120,7 @@ def die_after_body():
 
 
 def fill_redis_before_body():
-    from toolfleet_broker.celery_redis import Channel
+    from toolfleet_broker.celery.transport import Channel
 
     put = Channel._put
 

@@ -19,11 +19,11 @@ from tests.chaos.model import LIMIT, Call, Model
 from tests.leaks import leaked_keys
 from tests.tools import echo
 from toolfleet import ApprovalConflict, AsyncFleet, Registry, tool
-from toolfleet_broker.records import Progress, Request, StoredCall, encode
-from toolfleet_registry.outcomes import Outcome
-from toolfleet_worker.offer import Offer
-from toolfleet_worker.reconciler import reconcile
-from toolfleet_worker.reports import Claim, Reports
+from toolfleet_broker.ledger.records import Progress, Request, StoredCall, encode
+from toolfleet_registry.execution.outcomes import Outcome
+from toolfleet_worker.runner.offer import Offer
+from toolfleet_worker.runner.reports import Claim, Reports
+from toolfleet_worker.supervisor.recovery import reconcile
 
 POLICIES = {"once": {}, "again": {"idempotent": True}, "gated": {"approver": "pause"}}
 POLICIES |= {"limited": {"concurrency": LIMIT}}

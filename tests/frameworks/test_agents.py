@@ -8,7 +8,7 @@ import pytest
 from tests.frameworks import drivers
 from tests.frameworks.waiting import assert_withdrawn, eventually, next_approval
 from tests.processes import wait_until
-from toolfleet_registry.schemas import provider_name
+from toolfleet_registry.providers.schemas import provider_name
 
 REFUND = ("r", "refund", {"order_id": "A-1", "amount": 250})
 CANCELLABLE = (drivers.langgraph, drivers.pydantic, drivers.openai)

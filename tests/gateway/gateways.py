@@ -7,8 +7,8 @@ import httpx
 
 from tests.processes import TOOLFLEET, wait_until
 from tests.tools import call
-from toolfleet_broker.blocking import wait_for
-from toolfleet_broker.tokens import Tokens
+from toolfleet_broker.client.sync import wait_for
+from toolfleet_broker.client.tokens import Tokens
 
 
 def refund(amount=250, **more):

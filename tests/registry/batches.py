@@ -3,8 +3,8 @@
 import asyncio
 
 from toolfleet import Registry, RunContext
-from toolfleet_registry.calls import read_calls
-from toolfleet_registry.in_process import run_in_process
+from toolfleet_registry.execution.in_process import run_in_process
+from toolfleet_registry.providers.calls import read_calls
 
 
 def call(name, /, **arguments):

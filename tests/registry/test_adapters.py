@@ -18,7 +18,7 @@ from pydantic import BaseModel, field_validator
 
 from tests.registry.batches import call, result_of
 from toolfleet import FunctionTool, execute_tool_calls
-from toolfleet_registry.adapters import adapt_tool, from_crewai_tool, from_langchain_tool
+from toolfleet_registry.tools.adapters import adapt_tool, from_crewai_tool, from_langchain_tool
 
 
 @tool(parse_docstring=True)

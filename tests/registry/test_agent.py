@@ -10,7 +10,7 @@ from pydantic_ai.models import test as models
 
 from tests.registry.batches import call, result_of
 from toolfleet import RunContext, execute_tool_calls
-from toolfleet_registry.agent import AgentTool
+from toolfleet_registry.tools.agent import AgentTool
 
 
 async def test_a_pydantic_ai_agent_gets_the_prompt_and_the_deps():

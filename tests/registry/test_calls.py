@@ -9,7 +9,7 @@ from langchain_core.messages import AIMessage
 from openai.types.chat import ChatCompletionMessage
 from openai.types.responses import ResponseFunctionToolCall
 
-from toolfleet_registry.calls import ToolCall, read_calls
+from toolfleet_registry.providers.calls import ToolCall, read_calls
 
 READ = [ToolCall("c1", "add", b'{"a":1}')]
 CHAT = {"id": "c1", "type": "function", "function": {"name": "add", "arguments": '{"a":1}'}}

@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 
 from tests.registry.batches import call, result_of
 from toolfleet import execute_tool_calls
-from toolfleet_registry.adapters import adapt_tool, from_crewai_tool
+from toolfleet_registry.tools.adapters import adapt_tool, from_crewai_tool
 
 
 @pytest.fixture

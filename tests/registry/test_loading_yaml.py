@@ -8,8 +8,8 @@ from tests.registry import project_folder
 from tests.registry.batches import call, result_of
 from tests.registry.mcp_sample import Site
 from toolfleet import ToolfleetError, execute_tool_calls
-from toolfleet_registry.approval import resolve_approval
 from toolfleet_registry.loading import load_tools
+from toolfleet_registry.tools.approvers import resolve_approval
 
 write = project_folder.write
 

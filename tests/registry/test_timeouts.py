@@ -1,7 +1,7 @@
 import asyncio
 from contextvars import ContextVar
 
-from toolfleet_registry.timeouts import Timeouts
+from toolfleet_registry.execution.timeouts import Timeouts
 
 
 async def test_each_limit_expires_in_the_context_that_set_it():

@@ -8,7 +8,7 @@ from standardwebhooks import Webhook
 
 from tests.processes import wait_until
 from tests.tools import call
-from toolfleet_broker.webhooks import check_webhook
+from toolfleet_broker.client.webhooks import check_webhook
 
 SECRET = "whsec_" + base64.b64encode(bytes(range(32))).decode()
 

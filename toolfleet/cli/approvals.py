@@ -14,8 +14,8 @@ from toolfleet.cli.output import brief, console, duration, print_json, state, ta
 from toolfleet_registry.terminal import printable
 
 if TYPE_CHECKING:
-    from toolfleet_broker.approval import Approval
-    from toolfleet_broker.fleet import AsyncFleet
+    from toolfleet_broker.client.approval import Approval
+    from toolfleet_broker.client.fleet import AsyncFleet
 
 app = typer.Typer(name="approvals", help="List, watch and decide paused calls.", no_args_is_help=True)
 
@@ -105,7 +105,7 @@ def deny(
 @app.command()
 def watch(tool: Tools = None, as_json: Json = False, url: Url = None, namespace: Namespace = None) -> None:
     """Print each pending approval, and then new ones as they come. Takes none from a consumer."""
-    from toolfleet_broker.blocking import wait_for
+    from toolfleet_broker.client.sync import wait_for
 
     wait_for(_watch(connect(url, namespace).aio, tool or None, as_json))
 

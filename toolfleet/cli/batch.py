@@ -10,7 +10,7 @@ from toolfleet.cli.output import brief, console, duration, print_json, state, ta
 from toolfleet_registry.terminal import printable
 
 if TYPE_CHECKING:
-    from toolfleet_broker.status import BatchStatus, CallStatus
+    from toolfleet_broker.monitor.batch_status import BatchStatus, CallStatus
 
 app = typer.Typer(name="batch", help="Show or cancel a batch.", no_args_is_help=True)
 

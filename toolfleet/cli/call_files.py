@@ -5,7 +5,7 @@ import sys
 from contextlib import nullcontext
 from typing import Any
 
-from toolfleet_registry.calls import find_calls
+from toolfleet_registry.providers.calls import find_calls
 
 
 def read_call_file(path: str, most_bytes: int) -> list[Any]:

@@ -9,8 +9,8 @@ from toolfleet.cli.progress import follow, print_results
 from toolfleet.cli.run import ask_person, decide_here
 
 if TYPE_CHECKING:
-    from toolfleet_broker.approval import Approval
-    from toolfleet_broker.fleet import AsyncFleet
+    from toolfleet_broker.client.approval import Approval
+    from toolfleet_broker.client.fleet import AsyncFleet
 
 
 def demo(
@@ -49,7 +49,7 @@ async def _decide_in_console(fleet: "AsyncFleet", batch_id: str) -> None:
     import webbrowser
 
     from toolfleet.gateway.serving import listen, run_gateway, url_of
-    from toolfleet_broker.tokens import Tokens
+    from toolfleet_broker.client.tokens import Tokens
 
     async def report() -> None:
         print_results(await fleet.batch(batch_id).wait())

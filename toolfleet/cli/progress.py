@@ -11,8 +11,8 @@ from toolfleet_registry.terminal import printable
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
-    from toolfleet_broker.blocking import Batch
-    from toolfleet_broker.status import BatchStatus
+    from toolfleet_broker.client.sync import Batch
+    from toolfleet_broker.monitor.batch_status import BatchStatus
     from toolfleet_registry.results import Results
 
 _MOST_LIVE_ROWS = 20

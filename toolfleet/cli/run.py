@@ -85,7 +85,7 @@ def decide_here(
 
 
 def ask_person(approval: "Approval") -> None:
-    from toolfleet_registry.approval import ask_on_terminal
+    from toolfleet_registry.tools.approvers import ask_on_terminal
 
     if not sys.stdin.isatty():
         approval.deny(by="terminal", reason="there is no terminal to ask on.")

@@ -27,7 +27,7 @@ def serve(
 
     from toolfleet.fleet import AsyncFleet
     from toolfleet_registry.errors import import_extra
-    from toolfleet_worker.logs import log_to_stderr
+    from toolfleet_worker.telemetry.logs import log_to_stderr
 
     serving = import_extra("toolfleet.gateway.serving", "serve")
     log_to_stderr("info", as_json=not sys.stderr.isatty())

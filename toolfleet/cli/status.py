@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from rich.console import RenderableType
 
     from toolfleet import FleetStatus
-    from toolfleet_broker.fleet import AsyncFleet
-    from toolfleet_broker.health import Finding
+    from toolfleet_broker.client.fleet import AsyncFleet
+    from toolfleet_broker.monitor.health import Finding
 
 _MOST_IDLE_TOOLS = 20
 
@@ -100,7 +100,7 @@ def doctor(as_json: Json = False, url: Url = None, namespace: Namespace = None) 
     """Check Redis and the workers, and say what to change. Exits 1 on a problem."""
     import msgspec
 
-    from toolfleet_broker.blocking import wait_for
+    from toolfleet_broker.client.sync import wait_for
 
     findings = wait_for(_examine(connect(url, namespace).aio))
     if as_json:
@@ -111,7 +111,7 @@ def doctor(as_json: Json = False, url: Url = None, namespace: Namespace = None) 
 
 
 async def _examine(fleet: "AsyncFleet") -> "list[Finding]":
-    from toolfleet_broker.health import check_fleet, check_redis
+    from toolfleet_broker.monitor.health import check_fleet, check_redis
 
     findings = await check_redis(fleet.link)
     runs_scripts = all(finding.level != "problem" for finding in findings if finding.check == "version")

@@ -12,7 +12,7 @@ from toolfleet.cli.options import Json, Namespace, Url, connect
 from toolfleet.cli.output import console, duration, print_json, table
 
 if TYPE_CHECKING:
-    from toolfleet_broker.tokens import Tokens
+    from toolfleet_broker.client.tokens import Tokens
 
 R = TypeVar("R")
 
@@ -59,8 +59,8 @@ def revoke(name: str, url: Url = None, namespace: Namespace = None) -> None:
 
 
 def _ask(url: str | None, namespace: str | None, work: "Callable[[Tokens], Coroutine[Any, Any, R]]") -> R:
-    from toolfleet_broker.blocking import wait_for
-    from toolfleet_broker.tokens import Tokens
+    from toolfleet_broker.client.sync import wait_for
+    from toolfleet_broker.client.tokens import Tokens
 
     return wait_for(work(Tokens(connect(url, namespace).settings)))
 

@@ -8,7 +8,7 @@ from toolfleet.cli.options import TOOLS_HELP, Json, Namespace, Url, connect
 from toolfleet.cli.output import brief, console, print_json, table
 
 if TYPE_CHECKING:
-    from toolfleet_registry.tool import BaseTool
+    from toolfleet_registry.tools.base import BaseTool
 
 
 def tools(
@@ -41,7 +41,7 @@ def tools(
 
 
 def _describe(tool: "BaseTool") -> dict[str, Any]:
-    from toolfleet_registry.policy import PolicyOptions
+    from toolfleet_registry.tools.policy import PolicyOptions
 
     _ = tool.schema()  # A schema that can't be made is a fault of the file.
     policy = {name: getattr(tool.policy, name) for name in PolicyOptions.__annotations__}

@@ -35,9 +35,9 @@ def worker(
 ) -> None:
     """Run a Celery worker that serves these tools."""
     from toolfleet_registry.loading import load_tools
-    from toolfleet_worker.app import celery_app
-    from toolfleet_worker.launch import run_worker
-    from toolfleet_worker.logs import log_to_stderr
+    from toolfleet_worker.celery.app import celery_app
+    from toolfleet_worker.celery.launch import run_worker
+    from toolfleet_worker.telemetry.logs import log_to_stderr
 
     log_to_stderr(log_level, as_json=log_format == "json" if log_format else not sys.stderr.isatty())
     # So that a plain `Fleet()` at the top of the tools' module is this worker's own fleet too.

@@ -8,11 +8,11 @@ from typing import Any
 
 import anyio
 
-from toolfleet_broker.batch import AsyncBatch
-from toolfleet_broker.client import client_for
+from toolfleet_broker.client.batch import AsyncBatch
+from toolfleet_broker.client.connections import client_for
+from toolfleet_broker.client.fleet import AsyncFleet
+from toolfleet_broker.client.submission import BatchOptions, Submission
 from toolfleet_broker.errors import BatchNotFound, FleetUnavailable
-from toolfleet_broker.fleet import AsyncFleet
-from toolfleet_broker.submission import BatchOptions, Submission
 from toolfleet_registry.results import Results, ToolResult
 
 log = logging.getLogger("toolfleet.client")

@@ -4,12 +4,12 @@ from collections.abc import Callable, Mapping
 from typing import Any, Generic, TypedDict, TypeVar, cast
 
 from toolfleet.frameworks.attended import run_attended
-from toolfleet_broker.blocking import Fleet
-from toolfleet_broker.fleet import AsyncFleet
-from toolfleet_broker.submission import BatchOptions, check_options
-from toolfleet_registry.approval import Approver
+from toolfleet_broker.client.fleet import AsyncFleet
+from toolfleet_broker.client.submission import BatchOptions, check_options
+from toolfleet_broker.client.sync import Fleet
 from toolfleet_registry.errors import ToolfleetError
 from toolfleet_registry.results import ToolResult
+from toolfleet_registry.tools.approvers import Approver
 
 ContextT = TypeVar("ContextT")
 

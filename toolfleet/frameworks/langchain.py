@@ -9,8 +9,8 @@ from pydantic import Field
 
 from toolfleet.frameworks.bridge import Bridge, CallOptions
 from toolfleet.frameworks.replays import Repeats, replay_key
-from toolfleet_broker.blocking import Fleet, wait_for
-from toolfleet_broker.fleet import AsyncFleet
+from toolfleet_broker.client.fleet import AsyncFleet
+from toolfleet_broker.client.sync import Fleet, wait_for
 
 _repeats = Repeats()
 

@@ -8,8 +8,8 @@ from pydantic_core import SchemaValidator, core_schema
 
 from toolfleet.frameworks.bridge import Bridge, CallOptions
 from toolfleet.frameworks.replays import replay_key
-from toolfleet_broker.blocking import Fleet
-from toolfleet_broker.fleet import AsyncFleet
+from toolfleet_broker.client.fleet import AsyncFleet
+from toolfleet_broker.client.sync import Fleet
 
 _AN_OBJECT = SchemaValidator(core_schema.dict_schema())  # The worker validates the rest.
 

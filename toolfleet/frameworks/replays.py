@@ -4,7 +4,7 @@ import hashlib
 import threading
 from collections import OrderedDict
 
-from toolfleet_registry.rendering import to_wire
+from toolfleet_registry.execution.rendering import to_wire
 
 
 def replay_key(*parts: object) -> str:

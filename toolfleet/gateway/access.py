@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Collection, Mapping
 
 from toolfleet.gateway.problems import Refusal, out_of_reach
+from toolfleet_broker.client.tokens import Scope, Token, Tokens, name_in
 from toolfleet_broker.errors import FleetUnavailable
-from toolfleet_broker.tokens import Scope, Token, Tokens, name_in
 
 Headers = Mapping[bytes, bytes]
 

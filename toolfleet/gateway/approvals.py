@@ -11,8 +11,8 @@ from msgspec import Meta, Struct, defstruct
 from toolfleet.gateway.batches import Text
 from toolfleet.gateway.events import Events, event
 from toolfleet.gateway.operation import EVENTS, Operations, Request
-from toolfleet_broker import approval
-from toolfleet_broker.approvals import MAX_REASON_LENGTH, AsyncApprovals
+from toolfleet_broker.client import approval
+from toolfleet_broker.client.approvals import MAX_REASON_LENGTH, AsyncApprovals
 
 operations = Operations()
 

@@ -9,11 +9,11 @@ from msgspec import Meta, Struct, structs
 from toolfleet.gateway.events import Events, event
 from toolfleet.gateway.operation import EVENTS, Operations, Request
 from toolfleet.gateway.problems import Refusal
-from toolfleet_broker.batch import AsyncBatch, submit_and_wait
+from toolfleet_broker.client.batch import AsyncBatch, submit_and_wait
+from toolfleet_broker.client.reader import not_found
+from toolfleet_broker.client.submission import BatchOptions
 from toolfleet_broker.errors import BatchNotFound
-from toolfleet_broker.reader import not_found
-from toolfleet_broker.status import BatchStatus
-from toolfleet_broker.submission import BatchOptions
+from toolfleet_broker.monitor.batch_status import BatchStatus
 from toolfleet_registry.limits import MAX_ID_LENGTH, MAX_SECONDS
 from toolfleet_registry.results import Results, ToolResult
 

@@ -12,7 +12,7 @@ from redis import RedisError
 from starlette.types import Receive
 
 from toolfleet.gateway.access import unknown_token
-from toolfleet_broker.tokens import Tokens
+from toolfleet_broker.client.tokens import Tokens
 from toolfleet_registry.errors import ToolfleetError
 
 _SWEEP_SECONDS = 0.25

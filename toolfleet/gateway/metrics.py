@@ -7,9 +7,9 @@ from prometheus_client import Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.utils import floatToGoString
 
-from toolfleet_broker.census import Census, take_census
-from toolfleet_broker.link import Link
-from toolfleet_broker.stats import BUCKETS, ToolCounts, read_counts
+from toolfleet_broker.monitor.fleet_status import Census, take_census
+from toolfleet_broker.monitor.statistics import BUCKETS, ToolCounts, read_counts
+from toolfleet_broker.redis.connection import Link
 
 _BOUNDS = [*map(floatToGoString, BUCKETS), "+Inf"]
 

@@ -8,8 +8,8 @@ from starlette.types import Receive
 
 from toolfleet.gateway.access import Access, Headers, bearer
 from toolfleet.gateway.holds import Hold, Holds
-from toolfleet_broker.fleet import AsyncFleet
-from toolfleet_broker.tokens import Scope, Token, Tokens
+from toolfleet_broker.client.fleet import AsyncFleet
+from toolfleet_broker.client.tokens import Scope, Token, Tokens
 
 JSON, EVENTS, TEXT = "application/json", "text/event-stream", "text/plain"
 

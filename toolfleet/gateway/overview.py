@@ -8,10 +8,10 @@ from toolfleet.gateway.batches import Text
 from toolfleet.gateway.metrics import read_metrics
 from toolfleet.gateway.operation import TEXT, Operations, Request
 from toolfleet.gateway.problems import out_of_reach
+from toolfleet_broker.client.tokens import SCOPES, Token
 from toolfleet_broker.errors import FleetUnavailable
-from toolfleet_broker.stats import FleetStatus
-from toolfleet_broker.tokens import SCOPES, Token
-from toolfleet_registry.schemas import Provider
+from toolfleet_broker.monitor.statistics import FleetStatus
+from toolfleet_registry.providers.schemas import Provider
 
 operations = Operations()
 

@@ -10,7 +10,7 @@ import uvicorn
 from toolfleet.gateway.app import create_app
 from toolfleet.gateway.operation import Gateway
 from toolfleet.gateway.problems import log
-from toolfleet_broker.fleet import AsyncFleet
+from toolfleet_broker.client.fleet import AsyncFleet
 
 _MOST_FILES = 65_536
 _BACKLOG = 4096

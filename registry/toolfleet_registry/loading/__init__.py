@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from toolfleet_registry.loading.python import load_python
-from toolfleet_registry.registry import Registry
+from toolfleet_registry.tools.registry import Registry
 
 __all__ = ["load_tools"]
 

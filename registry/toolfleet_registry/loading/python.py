@@ -11,9 +11,9 @@ from types import ModuleType
 from typing import Any
 
 from toolfleet_registry.errors import ToolfleetError
-from toolfleet_registry.registry import Registry
-from toolfleet_registry.step import Step
-from toolfleet_registry.tool import Tool
+from toolfleet_registry.tools.base import Tool
+from toolfleet_registry.tools.conditions import Step
+from toolfleet_registry.tools.registry import Registry
 
 
 def load_python(target: str, folder: Path) -> Registry:

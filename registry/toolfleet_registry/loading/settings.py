@@ -5,12 +5,13 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, get_args
 
-from toolfleet_registry.approval import AllOf, Approver, check_approver, is_gate
-from toolfleet_registry.credentials import Scheme, ToolAuth, ToolCredential
 from toolfleet_registry.loading.document import Value
 from toolfleet_registry.loading.python import find_object
-from toolfleet_registry.policy import Policy
-from toolfleet_registry.tool import BaseTool
+from toolfleet_registry.tools.approvers import AllOf, Approver, check_approver, is_gate
+from toolfleet_registry.tools.auth import ToolAuth
+from toolfleet_registry.tools.base import BaseTool
+from toolfleet_registry.tools.credentials import Scheme, ToolCredential
+from toolfleet_registry.tools.policy import Policy
 
 _UNSET = Policy()
 _SECRET_KEYS = {

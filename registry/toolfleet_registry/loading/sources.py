@@ -9,8 +9,8 @@ from toolfleet_registry.loading.python import load_python, nearest
 from toolfleet_registry.loading.settings import READERS, read_settings
 from toolfleet_registry.masking import secrets_in
 from toolfleet_registry.mcp import mcp_server
-from toolfleet_registry.registry import Registry
-from toolfleet_registry.tool import BaseTool
+from toolfleet_registry.tools.base import BaseTool
+from toolfleet_registry.tools.registry import Registry
 
 _COMMON = ("prefix", "only", "except", *READERS)
 _OPTIONS: dict[str, dict[str, Callable[[Value], Any]]] = {

@@ -7,8 +7,8 @@ from typing import Any
 from toolfleet_registry.loading.document import Value, read_document
 from toolfleet_registry.loading.settings import READERS, Setting, read_function, read_settings, with_settings
 from toolfleet_registry.loading.sources import Source, matching, read_patterns
-from toolfleet_registry.registry import Registry
-from toolfleet_registry.tool import BaseTool
+from toolfleet_registry.tools.base import BaseTool
+from toolfleet_registry.tools.registry import Registry
 
 
 class _Rule:

@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from typing import Any, Self, Unpack
 
 from toolfleet_registry.context import RunContext
-from toolfleet_registry.credentials import as_headers
 from toolfleet_registry.errors import ToolAuthRequired, ToolError
 from toolfleet_registry.mcp.endpoint import Endpoint
 from toolfleet_registry.mcp.pool import Pool
 from toolfleet_registry.mcp.session import Session, Unauthorized
 from toolfleet_registry.mcp.tool import MCPTool, read_reply
-from toolfleet_registry.policy import PolicyOptions
+from toolfleet_registry.tools.credentials import as_headers
+from toolfleet_registry.tools.policy import PolicyOptions
 
 
 class Server:

@@ -9,12 +9,12 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Unpack
 from urllib.parse import parse_qsl
 
-from toolfleet_registry.credentials import as_headers
 from toolfleet_registry.errors import ToolError, ToolfleetError, import_extra
 from toolfleet_registry.masking import mask_text, secrets_in, spellings
 from toolfleet_registry.mcp.endpoint import Endpoint
 from toolfleet_registry.mcp.tool import MCPTool
-from toolfleet_registry.policy import Policy, PolicyOptions
+from toolfleet_registry.tools.credentials import as_headers
+from toolfleet_registry.tools.policy import Policy, PolicyOptions
 
 
 def mcp_server(

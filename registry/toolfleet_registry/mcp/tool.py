@@ -7,10 +7,10 @@ from pydantic import BaseModel
 
 from toolfleet_registry.context import RunContext
 from toolfleet_registry.errors import ToolError, ToolfleetError
-from toolfleet_registry.policy import PolicyOptions
-from toolfleet_registry.rendering import ToolOutput, to_wire
-from toolfleet_registry.threads import call_either
-from toolfleet_registry.tool import BaseTool
+from toolfleet_registry.execution.rendering import ToolOutput, to_wire
+from toolfleet_registry.execution.threads import call_either
+from toolfleet_registry.tools.base import BaseTool
+from toolfleet_registry.tools.policy import PolicyOptions
 
 Caller = Callable[[str, dict[str, Any]], Any]
 

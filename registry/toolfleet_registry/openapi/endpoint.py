@@ -6,11 +6,11 @@ from urllib.parse import parse_qsl
 
 import httpx
 
-from toolfleet_registry.credentials import ToolCredential, as_headers
 from toolfleet_registry.masking import secrets_in
 from toolfleet_registry.openapi.document import as_dict, as_list
 from toolfleet_registry.openapi.operations import Operation
 from toolfleet_registry.openapi.parameters import HEADER_NAME, PLACEHOLDER
+from toolfleet_registry.tools.credentials import ToolCredential, as_headers
 
 
 class Endpoint:

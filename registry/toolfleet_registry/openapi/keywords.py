@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
-from toolfleet_registry.rendering import portable, to_wire
+from toolfleet_registry.execution.rendering import portable, to_wire
 
 _TYPES = ("string", "number", "integer", "boolean", "array", "object", "null")
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from toolfleet_registry.openapi.document import BrokenReference, Document, as_dict, as_list, log
-from toolfleet_registry.schemas import unknown_tool
+from toolfleet_registry.providers.schemas import unknown_tool
 
 _METHODS = frozenset({"get", "put", "post", "delete", "options", "head", "patch", "trace", "query"})
 _LONGEST_NAME = 64

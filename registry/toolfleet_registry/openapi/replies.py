@@ -9,10 +9,10 @@ from typing import Any
 import httpx
 import msgspec
 
+from toolfleet_registry.execution.rendering import ToolOutput
 from toolfleet_registry.limits import MAX_RESULT_BYTES
 from toolfleet_registry.masking import mask_text
 from toolfleet_registry.openapi.media import essence, is_json
-from toolfleet_registry.rendering import ToolOutput
 
 _CUT = "\n[truncated: the reply was over {} bytes]"
 _BINARY = ("image/", "audio/", "video/", "font/", "application/pdf", "application/zip", "application/gzip")

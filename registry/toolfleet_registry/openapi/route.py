@@ -7,7 +7,6 @@ from urllib.parse import unquote
 
 import httpx
 
-from toolfleet_registry.credentials import ToolCredential
 from toolfleet_registry.errors import InvalidCall, ToolError
 from toolfleet_registry.openapi.definitions import Definitions
 from toolfleet_registry.openapi.document import BrokenReference, Document, as_dict
@@ -16,7 +15,8 @@ from toolfleet_registry.openapi.media import is_json
 from toolfleet_registry.openapi.operations import Operation
 from toolfleet_registry.openapi.parameters import HEADER_NAME, PLACEHOLDER
 from toolfleet_registry.openapi.signature import Signature
-from toolfleet_registry.tool import invalid_arguments
+from toolfleet_registry.tools.base import invalid_arguments
+from toolfleet_registry.tools.credentials import ToolCredential
 
 _LONGEST_TARGET = 60_000
 _DOT_SEGMENT = re.compile(r"(?:^|[/\\])\.\.?(?:$|[/\\;])")

@@ -8,6 +8,7 @@ import httpx
 
 from toolfleet_registry.context import RunContext, current_call
 from toolfleet_registry.errors import InvalidCall, ToolAuthRequired, ToolfleetError
+from toolfleet_registry.execution.rendering import ToolOutput
 from toolfleet_registry.masking import spellings
 from toolfleet_registry.openapi.clients import retire_shared_client, shared_client
 from toolfleet_registry.openapi.definitions import Definitions
@@ -17,9 +18,8 @@ from toolfleet_registry.openapi.exchange import exchange
 from toolfleet_registry.openapi.failures import IDEMPOTENT_METHODS
 from toolfleet_registry.openapi.operations import Operation
 from toolfleet_registry.openapi.route import Route
-from toolfleet_registry.policy import PolicyOptions
-from toolfleet_registry.rendering import ToolOutput
-from toolfleet_registry.tool import BaseTool
+from toolfleet_registry.tools.base import BaseTool
+from toolfleet_registry.tools.policy import PolicyOptions
 
 
 class OpenAPITool(BaseTool):

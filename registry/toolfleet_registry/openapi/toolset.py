@@ -12,7 +12,7 @@ from toolfleet_registry.openapi.document import Document, Spec, log
 from toolfleet_registry.openapi.endpoint import Endpoint, checked_headers, server_url
 from toolfleet_registry.openapi.operations import named_operations
 from toolfleet_registry.openapi.tool import OpenAPITool
-from toolfleet_registry.policy import PolicyOptions
+from toolfleet_registry.tools.policy import PolicyOptions
 
 
 def openapi_toolset(

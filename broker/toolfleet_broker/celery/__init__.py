@@ -1,0 +1,1 @@
+"""The producer's side of Celery: the transport, a user's app's settings, and signatures."""

@@ -1,0 +1,124 @@
+"""Celery's Redis transport and result backend, connected through `Address`.
+
+So one URL serves for TLS, sockets and Sentinel alike, and Celery never holds a password it could log.
+"""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cached_property
+from typing import Any
+
+import redis
+from celery import Celery, states
+from celery.backends.redis import RedisBackend
+from kombu.transport import redis as kombu_redis
+from kombu.utils.json import dumps
+from redis.backoff import ConstantBackoff
+from redis.retry import Retry
+
+from toolfleet_broker.redis.address import Address
+from toolfleet_broker.settings import Settings
+
+_held_back: ContextVar[list[str] | None] = ContextVar("toolfleet_held_back", default=None)
+
+
+@contextmanager
+def holding_back() -> Iterator[list[str]]:
+    """Collect what Celery would publish, as queue, message, queue, message, for a script to publish."""
+    messages: list[str] = []
+    token = _held_back.set(messages)
+    try:
+        yield messages
+    finally:
+        _held_back.reset(token)
+
+
+class Channel(kombu_redis.Channel):  # type: ignore[misc]
+    from_transport_options = (*kombu_redis.Channel.from_transport_options, "address", "db")
+    address: Address
+    db: int
+
+    def _get_pool(self, asynchronous: bool = False) -> redis.ConnectionPool:
+        # The stock method reads the closed connection's URL, which ends a worker when Redis restarts.
+        self.keyprefix_fanout: str = self.keyprefix_fanout.format(db=self.db)
+        pool, channel = self.address.pool(self.db), self
+        if asynchronous:
+
+            class Connection(pool.connection_class):  # type: ignore[name-defined,misc]
+                def disconnect(self, *args: Any, **kwargs: Any) -> None:
+                    super().disconnect(*args, **kwargs)
+                    if channel._registered:
+                        channel._on_connection_disconnect(self)
+
+            pool.connection_class = Connection
+        return pool
+
+    @contextmanager
+    def conn_or_acquire(self, client: Any = None) -> Iterator[Any]:
+        yield client or self._commands  # The stock method builds a client for every command.
+
+    @cached_property
+    def _commands(self) -> Any:
+        return self._create_client()
+
+    def _put(self, queue: str, message: dict[str, Any], **kwargs: Any) -> None:
+        if (held := _held_back.get()) is None:
+            super()._put(queue, message, **kwargs)
+        else:
+            key = self._q_for_pri(queue, self._get_message_priority(message, reverse=False))
+            held += (self.global_keyprefix + key, dumps(message))
+
+
+class Transport(kombu_redis.Transport):  # type: ignore[misc]
+    Channel = Channel
+
+
+class Backend(RedisBackend):  # type: ignore[misc]
+    def _get_pool(self, **_: Any) -> redis.ConnectionPool:
+        options = self.app.conf.result_backend_transport_options
+        pool: redis.ConnectionPool = options["address"].pool(options["db"])
+        if self.app.conf.get("toolfleet_completes", False):
+            # Celery fails a chord for good if one command fails while it gathers the results.
+            pool.set_retry(Retry(ConstantBackoff(0.25), -1))
+        return pool
+
+    def store_successes(self, results: Iterable[tuple[Any, Any]]) -> None:
+        """Store each request's value, all in one round trip. `store_result` makes two for each."""
+        with self.client.pipeline(transaction=False) as pipe:
+            for request, value in results:
+                meta = self._get_result_meta(value, states.SUCCESS, None, request) | {"task_id": request.id}
+                key, text = self.get_key_for_task(request.id), self.encode(meta)
+                pipe.set(key, text, ex=self.expires or None).publish(key, text)
+            pipe.execute()
+
+    def on_task_call(self, producer: Any, task_id: str) -> None:
+        # A worker waits for nothing that it sends, so it need not subscribe to the result.
+        if self.app.conf.get("toolfleet_waits", False):
+            super().on_task_call(producer, task_id)
+
+
+def connected_app(
+    settings: Settings,
+    broker: dict[str, Any] | None = None,
+    backend: dict[str, Any] | None = None,
+    **conf: Any,
+) -> Celery:
+    """A Celery app on the fleet's Redis. `broker` and `backend` are transport options, `db` among them."""
+    address = Address(settings.url, settings.connect_timeout)
+    own = {"address": address, "db": address.db}
+    app = Celery("toolfleet", set_as_current=False, fixups=[])
+    app.conf.update(
+        # Named twice over, because CELERY_BROKER_URL in the environment would win over `broker_url`.
+        broker_read_url="redis://toolfleet",
+        broker_write_url="redis://toolfleet",
+        broker_url="redis://toolfleet",
+        broker_transport=f"{__name__}:Transport",
+        broker_transport_options=own | (broker or {}),
+        result_backend_transport_options=own | (backend or {}),
+        result_backend_thread_safe=True,
+        accept_content=["json"],
+        **conf,
+    )
+    app.backend_cls = f"{__name__}:Backend"
+    return app

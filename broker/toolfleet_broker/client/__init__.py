@@ -1,0 +1,1 @@
+"""What producers and approvers hold: the fleet, its batches and its approvals."""

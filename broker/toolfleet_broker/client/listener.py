@@ -1,0 +1,170 @@
+"""The one connection over which Redis pushes to all of a client's waiters."""
+
+import asyncio
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import msgspec
+from redis import exceptions
+
+from toolfleet_broker.ledger.records import Record
+from toolfleet_broker.redis.connection import Link
+from toolfleet_registry.errors import ToolfleetError
+
+APPROVALS = "approvals"
+"""The subject of news about any approval. Every other subject is a batch's id."""
+
+_POLL_SECONDS = 0.5
+_POLL_PAGE = 2000
+
+
+class _Push(msgspec.Struct, array_like=True, gc=False):
+    batch: str
+    records: list[Record] | None = None
+
+
+_read_pushes = msgspec.json.Decoder(list[_Push]).decode
+
+
+class Waiter:
+    """Hears that its subject changed. News that comes while nobody is waiting is kept."""
+
+    __slots__ = ("_future", "_news", "polls", "records")
+
+    def __init__(self) -> None:
+        self.records: list[Record] | None = None
+        self.polls = 0
+        self._news = False
+        self._future: asyncio.Future[None] | None = None
+
+    def tell(self) -> None:
+        self._news = True
+        if self._future and not self._future.done():
+            self._future.set_result(None)
+
+    async def news(self) -> None:
+        if not self._news:
+            self._future = asyncio.get_running_loop().create_future()
+            await self._future
+        self._news = False
+
+
+class Listener:
+    def __init__(self, link: Link) -> None:
+        self.client = os.urandom(8).hex()
+        self.waiters: dict[str, list[Waiter]] = {}
+        self._link = link
+        self._connection = link.address.connection()
+        self._tasks: list[asyncio.Task[None]] = []
+        self._tried = asyncio.Event()
+        self._subscribed = False
+        self._hears_approvals = False
+        self._quiet_polls = 0
+
+    async def open(self) -> None:
+        """Start listening. If Redis is out of reach, the caller's next command says so."""
+        if not self._tasks:
+            self._tasks = [asyncio.create_task(self._listen()), asyncio.create_task(self._poll())]
+        await self._tried.wait()
+
+    async def open_for_approvals(self) -> None:
+        if not self._hears_approvals:
+            self._hears_approvals = True
+            await self._connection.disconnect(nowait=True)  # It subscribes again, to both channels.
+        await self.open()
+
+    async def close(self) -> None:
+        tasks, self._tasks = self._tasks, []
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+    def add(self, subject: str) -> Waiter:
+        waiter = Waiter()
+        self.waiters.setdefault(subject, []).append(waiter)
+        return waiter
+
+    def remove(self, subject: str, waiter: Waiter) -> None:
+        waiters = self.waiters[subject]
+        waiters.remove(waiter)
+        if not waiters:
+            del self.waiters[subject]
+
+    @contextmanager
+    def waiting(self, subject: str) -> Iterator[Waiter]:
+        waiter = self.add(subject)
+        try:
+            yield waiter
+        finally:
+            self.remove(subject, waiter)
+
+    def _tell(self, subject: str, records: list[Record] | None = None) -> None:
+        for waiter in self.waiters.get(subject, ()):
+            waiter.records = records or waiter.records
+            waiter.tell()
+
+    async def _listen(self) -> None:
+        connection, prefix = self._connection, self._link.prefix
+        while True:
+            try:
+                async with asyncio.timeout(self._link.settings.connect_timeout):
+                    channels = [
+                        f"{prefix}client:{self.client}",
+                        *[prefix + APPROVALS] * self._hears_approvals,
+                    ]
+                    await connection.send_command("SUBSCRIBE", *channels)
+                    await connection.read_response()
+                self._subscribed = True
+                self._tried.set()
+                for subject in self.waiters:  # Whatever was pushed meanwhile is in the ledger.
+                    self._tell(subject)
+                while True:
+                    self._hear(await connection.read_response())
+            except (exceptions.RedisError, OSError):
+                self._tried.set()
+            finally:
+                self._subscribed = False
+                await connection.disconnect(nowait=True)
+            await asyncio.sleep(0.1)
+
+    def _hear(self, message: list[bytes]) -> None:
+        self._quiet_polls = 0
+        if message[0] != b"message":
+            return
+        if message[2].startswith(b"["):
+            for push in _read_pushes(message[2]):
+                self._tell(push.batch, push.records)
+        else:
+            self._tell(APPROVALS)
+
+    async def _poll(self) -> None:
+        """Find what no push tells: a batch whose keys are gone, a deadline with no worker up, a dead link."""
+        pause = _POLL_SECONDS
+        while True:
+            await asyncio.sleep(pause)
+            pause = _POLL_SECONDS
+            self._tell(APPROVALS)
+            overdue = []
+            for subject, waiters in self.waiters.items():
+                waiters[0].polls += 1
+                if waiters[0].polls > 1 and subject != APPROVALS:
+                    overdue.append(subject)
+            with suppress(ToolfleetError, exceptions.RedisError, OSError):
+                await self._check_link()
+                for start in range(0, len(overdue), _POLL_PAGE):
+                    next_timer, ended = await self._link.once(
+                        "poll", tuple(overdue[start : start + _POLL_PAGE])
+                    )
+                    pause = 0.01 if next_timer == 0 else pause
+                    for batch in ended:
+                        self._tell(batch.decode())
+
+    async def _check_link(self) -> None:
+        # A connection that was cut without a word looks just like a quiet one, until it is asked.
+        self._quiet_polls += self._subscribed
+        if self._quiet_polls == 10:
+            await self._connection.send_command("PING")
+        elif self._quiet_polls > 16:
+            self._quiet_polls = 0
+            await self._connection.disconnect(nowait=True)

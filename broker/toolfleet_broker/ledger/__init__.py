@@ -1,0 +1,1 @@
+"""The only code that knows Redis's keys, the scripts and the stored format."""

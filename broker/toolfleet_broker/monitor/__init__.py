@@ -1,0 +1,1 @@
+"""How the fleet and its batches stand: status, statistics and health."""

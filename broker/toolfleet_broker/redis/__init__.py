@@ -1,0 +1,1 @@
+"""Where Redis is, and the connections to it."""

@@ -1,0 +1,178 @@
+"""LangChain and CrewAI tools. Neither framework is imported: both are known by their shape."""
+
+import inspect
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, Unpack
+
+import msgspec
+from pydantic import BaseModel, ValidationError
+
+from toolfleet_registry.context import RunContext
+from toolfleet_registry.errors import ToolError
+from toolfleet_registry.execution.rendering import ToolOutput, to_wire
+from toolfleet_registry.execution.threads import call_either, is_async
+from toolfleet_registry.tools.base import RESERVED, BaseTool, invalid_arguments, refuse_reserved
+from toolfleet_registry.tools.conditions import Step
+from toolfleet_registry.tools.function import FunctionTool
+from toolfleet_registry.tools.policy import PolicyOptions
+
+
+class _Validated(dict[str, Any]):
+    """Arguments as the tool's model reads them, which is what an approver must see."""
+
+    given: dict[str, Any]
+    """As the call gave them. The framework validates again, and a validator must not apply twice."""
+
+
+class _Adapter(BaseTool):
+    def __init__(
+        self,
+        foreign: Any,
+        method: Callable[..., Any],
+        schema: Any,
+        name: str | None,
+        description: str | None,
+        policy: PolicyOptions,
+    ) -> None:
+        super().__init__(
+            name or getattr(foreign, "name", None) or type(foreign).__name__,
+            (getattr(foreign, "description", None) or "") if description is None else description,
+            **policy,
+        )
+        self.foreign = foreign
+        self.stoppable = is_async(method)
+        self._method = method
+        self._model = schema if isinstance(schema, type) and issubclass(schema, BaseModel) else None
+        self._schema = {"type": "object", "properties": {}, **_json_schema(schema)}
+        # Models ignore unknown fields, and LangChain would let one fill a parameter that it injects.
+        self._closed = isinstance(schema, type) and not self._schema.get("additionalProperties")
+
+    def parameters(self) -> dict[str, Any]:
+        return self._schema
+
+    def validate(self, encoded: bytes) -> dict[str, Any]:
+        given = msgspec.json.decode(encoded)
+        refused = frozenset(given) if self._closed else RESERVED
+        refuse_reserved(given, refused.difference(self._schema["properties"]))
+        if self._model is None:
+            return super().validate(encoded)
+        try:
+            arguments = _Validated(self._model.model_validate(msgspec.json.decode(encoded)))
+        except ValidationError as error:
+            raise invalid_arguments((e["loc"], e["msg"]) for e in error.errors()) from None
+        arguments.given = given
+        return arguments
+
+    async def invoke(self, ctx: RunContext, arguments: dict[str, Any]) -> Any:
+        result = await self._call(ctx, arguments.given if isinstance(arguments, _Validated) else arguments)
+        if _is_a(result, "crewai", "ToolFailure"):
+            raise ToolError(result.as_agent_message(), result.retryable, value=result.details or None)
+        if _is_a(result, "langchain_core", "ToolMessage"):
+            text = result.content if isinstance(result.content, str) else to_wire(result.content).decode()
+            if result.status == "error":
+                raise ToolError(text, retry=False, value=result.artifact)
+            return result.content if result.artifact is None else ToolOutput(text, result.artifact)
+        return result
+
+    async def _call(self, ctx: RunContext, arguments: dict[str, Any]) -> Any:
+        return await call_either(self._method, **arguments)
+
+
+class _LangChainAdapter(_Adapter):
+    @cached_property
+    def _needs_id(self) -> bool:
+        """With an id, LangChain reports artifacts and handled errors, but turns the value into text."""
+        tool = self.foreign
+        handles_errors = bool(tool.handle_tool_error or tool.handle_validation_error)
+        return handles_errors or tool.response_format != "content" or _injects(tool)
+
+    async def _call(self, ctx: RunContext, arguments: dict[str, Any]) -> Any:
+        tool = self.foreign
+        if not _is_a(tool, "langchain_core", "BaseTool"):
+            return await call_either(self._method, arguments)
+        call_id = (ctx.call_id or ctx.idempotency_key) if self._needs_id else None
+        call = {"type": "tool_call", "name": tool.name, "args": arguments, "id": call_id}
+        return await call_either(self._method, call, {"configurable": {"ctx": ctx}})
+
+
+def from_langchain_tool(
+    tool: Any, *, name: str | None = None, description: str | None = None, **policy: Unpack[PolicyOptions]
+) -> BaseTool:
+    """A tool that has `invoke` or `ainvoke`, which get the arguments as one dict."""
+    method = _method(tool, "invoke") if _only_pretends_async(tool) else _method(tool, "ainvoke", "invoke")
+    if method is None:
+        raise TypeError(f"a LangChain tool has invoke or ainvoke, and a {type(tool).__name__} has neither")
+    return _LangChainAdapter(tool, method, _langchain_schema(tool), name, description, policy)
+
+
+def from_crewai_tool(
+    tool: Any, *, name: str | None = None, description: str | None = None, **policy: Unpack[PolicyOptions]
+) -> BaseTool:
+    """A tool that has `run` or `_run`, which get the arguments as keywords."""
+    method = _method(tool, "run", "_run")
+    if method is None:
+        raise TypeError(f"a CrewAI tool has run or _run, and a {type(tool).__name__} has neither")
+    schema = getattr(tool, "args_schema", None) or FunctionTool(_method(tool, "_run") or method).parameters()
+    return _Adapter(tool, method, schema, name, description, policy)
+
+
+def adapt_tool(
+    tool: Any, *, name: str | None = None, description: str | None = None, **policy: Unpack[PolicyOptions]
+) -> BaseTool:
+    """A LangChain or a CrewAI tool, told apart by its methods."""
+    if isinstance(tool, BaseTool | Step):
+        raise TypeError(f"{tool.name} is a toolfleet tool already; use it as it is")
+    if isinstance(tool, type):
+        raise TypeError(f"{tool.__name__} is a class; give an instance of it")
+    if _method(tool, "invoke", "ainvoke"):
+        return from_langchain_tool(tool, name=name, description=description, **policy)
+    if _method(tool, "run", "_run"):
+        return from_crewai_tool(tool, name=name, description=description, **policy)
+    raise TypeError(f"a {type(tool).__name__} has neither invoke (LangChain) nor run or _run (CrewAI)")
+
+
+def _method(tool: Any, *names: str) -> Callable[..., Any] | None:
+    return next((method for name in names if callable(method := getattr(tool, name, None))), None)
+
+
+def _is_a(value: Any, package: str, name: str) -> bool:
+    return any(kind.__name__ == name and kind.__module__.startswith(package) for kind in type(value).__mro__)
+
+
+def _only_pretends_async(tool: Any) -> bool:
+    """Whether `ainvoke` would hand sync code to the loop's default executor, which stuck threads fill."""
+    if _is_a(tool, "crewai", "CrewStructuredTool"):
+        return not inspect.iscoroutinefunction(tool.func)
+    return (
+        _is_a(tool, "langchain_core", "BaseTool")
+        and not getattr(tool, "coroutine", None)
+        and all(method.__module__.startswith("langchain_core.") for method in (tool.ainvoke, tool._arun))
+    )
+
+
+def _langchain_schema(tool: Any) -> Any:
+    own, fields = getattr(tool, "args_schema", None), getattr(tool, "args", None)
+    if _is_a(tool, "langchain_core", "BaseTool"):
+        if own is None and _is_a(tool, "langchain_core", "Tool"):
+            return {"properties": fields, "required": list(tool.args), "additionalProperties": False}
+        # The public schema hides injected parameters, but loses the model's validators.
+        return tool.tool_call_schema if own is None or _injects(tool) else own
+    return own or {"properties": fields if isinstance(fields, dict) else {}}
+
+
+def _injects(tool: Any) -> bool:
+    if isinstance(tool.args_schema, dict):
+        return False
+    return bool(_fields(tool.get_input_schema()) - _fields(tool.tool_call_schema))
+
+
+def _fields(model: Any) -> set[str]:
+    return set(model.model_fields if hasattr(model, "model_fields") else getattr(model, "__fields__", ()))
+
+
+def _json_schema(schema: Any) -> dict[str, Any]:
+    """Of a dict, a Pydantic model or a Pydantic 1 model."""
+    if not isinstance(schema, dict):
+        schema = schema.model_json_schema() if hasattr(schema, "model_json_schema") else schema.schema()
+    return dict(schema)

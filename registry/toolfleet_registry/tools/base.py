@@ -1,0 +1,172 @@
+"""The `Tool` protocol, and the base of every tool that the pipeline runs."""
+
+import copy
+import dataclasses
+from collections.abc import Callable, Iterable
+from functools import cached_property
+from itertools import islice
+from typing import Any, Protocol, Self, Unpack, runtime_checkable
+
+import msgspec
+from pydantic_core import to_json
+
+from toolfleet_registry.context import RunContext
+from toolfleet_registry.errors import InvalidCall
+from toolfleet_registry.limits import MAX_NAME_LENGTH
+from toolfleet_registry.masking import spellings
+from toolfleet_registry.tools.approvers import AllOf
+from toolfleet_registry.tools.policy import Policy, PolicyOptions
+
+Condition = bool | Callable[[RunContext], Any]
+
+RESERVED = frozenset({"ctx", "__ctx__", "__state__", "credential", "auth_headers"})
+_MOST_PROBLEMS = 10
+
+
+@runtime_checkable
+class Tool(Protocol):
+    """Anything with these members can be served."""
+
+    name: str
+    description: str
+
+    def schema(self) -> dict[str, Any]:
+        """`{"type": "function", "function": {name, description, parameters}}`."""
+
+    async def execute(self, ctx: RunContext, /, **kwargs: Any) -> Any:
+        """Run the tool."""
+
+
+class BaseTool:
+    """A tool with a policy. A kind of tool supplies `parameters` and `invoke`."""
+
+    stoppable = True
+    """False where the body goes on after its task is cancelled, as one in a thread does."""
+
+    retry_timeouts = True
+    """False where an attempt that timed out may be repeated only if the tool is `idempotent`."""
+
+    secrets: tuple[str, ...] = ()
+    """Secrets that the tool holds beside its credential, to be masked like it."""
+
+    runs_in_child = False
+    """Whether this kind can honour `process=True`."""
+
+    conditions: tuple[Condition, ...] = ()
+
+    def __init__(self, name: str, description: str = "", **policy: Unpack[PolicyOptions]) -> None:
+        self.name = _checked_name(name)
+        self.description = description
+        self.policy = self._checked(Policy(**policy))
+
+    def parameters(self) -> dict[str, Any]:
+        """The JSON Schema of the arguments."""
+        raise NotImplementedError
+
+    async def invoke(self, ctx: RunContext, arguments: dict[str, Any]) -> Any:
+        """Run the body on validated arguments, with `ctx.credential` resolved. Failures are raised."""
+        raise NotImplementedError
+
+    async def warm_up(self) -> None:
+        """Do slow set-up that should not count against the attempt's timeout."""
+
+    async def aclose(self) -> None:
+        """Close connections. A later call opens them again."""
+
+    def schema(self) -> dict[str, Any]:
+        """The tool as OpenAI's chat API describes one."""
+        function = {"name": self.name, "description": self.description, "parameters": self.parameters()}
+        return {"type": "function", "function": function}
+
+    def validate(self, encoded: bytes) -> dict[str, Any]:
+        """Turn a JSON object into the arguments for `invoke`, or raise `InvalidCall`."""
+        arguments: dict[str, Any] = msgspec.json.decode(encoded)
+        validator, reserved = self._validator
+        refuse_reserved(arguments, reserved)
+        if not validator.is_valid(arguments):
+            raise invalid_arguments((e.instance_path, e.message) for e in validator.iter_errors(arguments))
+        return arguments
+
+    async def execute(self, ctx: RunContext | None = None, /, **kwargs: Any) -> Any:
+        """Run the body once, here, with validation and the credential but no approval, timeout or retry."""
+        ctx = ctx or RunContext()
+        arguments = self.validate(to_json(kwargs))
+        if self.policy.auth:
+            ctx.credential = await self.policy.auth.resolve(ctx, self.name)
+        return await self.invoke(ctx, arguments)
+
+    def replace(self, *, name: str | None = None, **policy: Unpack[PolicyOptions]) -> Self:
+        """A copy with another name or other settings."""
+        twin = copy.copy(self)
+        twin.name = self.name if name is None else _checked_name(name)
+        twin.policy = twin._checked(self._policy_as(twin.name, policy))
+        return twin
+
+    def _policy_as(self, name: str, changes: PolicyOptions) -> Policy:
+        policy = self.policy
+        if name != self.name and callable(policy.approver):
+            # The approver may test the name, so it is still told the one that it was written for.
+            policy = dataclasses.replace(policy, approver=AllOf((policy.approver,), self.name))
+        return dataclasses.replace(policy, **changes)
+
+    def _checked(self, policy: Policy) -> Policy:
+        if policy.process and not self.runs_in_child:
+            raise ValueError(f"{self.name}: process=True can only be given to @tool or FunctionTool")
+        return policy
+
+    @cached_property
+    def masked(self) -> tuple[str, ...]:
+        """Every spelling of `secrets`."""
+        return spellings(self.secrets)
+
+    @cached_property
+    def _validator(self) -> tuple[Any, frozenset[str]]:
+        import jsonschema_rs
+
+        schema = self.parameters()
+        validator = jsonschema_rs.validator_for(schema, retriever=_refuse_remote, validate_formats=False)
+        return validator, RESERVED.difference(schema.get("properties", ()))
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name}>"
+
+
+class ProtocolTool(BaseTool):
+    """Runs a user's own implementation of `Tool`. Attributes named like `Policy`'s fields count."""
+
+    def __init__(self, tool: Tool) -> None:
+        names = PolicyOptions.__annotations__.keys() - {"process"}
+        policy = {name: getattr(tool, name) for name in names if hasattr(tool, name)}
+        super().__init__(tool.name, tool.description, **policy)
+        self._tool = tool
+
+    def parameters(self) -> dict[str, Any]:
+        return self._tool.schema()["function"].get("parameters") or {"type": "object", "properties": {}}
+
+    async def invoke(self, ctx: RunContext, arguments: dict[str, Any]) -> Any:
+        return await self._tool.execute(ctx, **arguments)
+
+
+def invalid_arguments(problems: Iterable[tuple[Iterable[object], str]]) -> InvalidCall:
+    """One error from (path, message) pairs, short enough to hand to a model."""
+    lines = []
+    for path, message in islice(problems, _MOST_PROBLEMS):
+        line = f"{where}: {message}" if (where := ".".join(map(str, path))) else message
+        lines.append(line if len(line) <= 400 else f"{line[:200]}…{line[-200:]}")
+    return InvalidCall(f"invalid arguments: {'; '.join(lines)}")
+
+
+def refuse_reserved(arguments: dict[str, Any], reserved: frozenset[str]) -> None:
+    """Injected names are never a call's to set."""
+    if not reserved.isdisjoint(arguments):
+        raise invalid_arguments(([name], "unknown argument") for name in arguments if name in reserved)
+
+
+def _refuse_remote(uri: str) -> Any:
+    raise ValueError(f"remote references are not fetched: {uri}")
+
+
+def _checked_name(name: str) -> str:
+    if not (isinstance(name, str) and 0 < len(name) <= MAX_NAME_LENGTH and name.isprintable()):
+        raise ValueError(f"a tool's name must be 1 to {MAX_NAME_LENGTH} printable characters, not {name!r}")
+    return name

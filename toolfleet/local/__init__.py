@@ -1,0 +1,1 @@
+"""The private Redis of `Fleet.local`."""

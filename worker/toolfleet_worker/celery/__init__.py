@@ -1,0 +1,1 @@
+"""The Celery app, and the intake of Celery's messages."""

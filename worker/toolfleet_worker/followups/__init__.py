@@ -1,0 +1,1 @@
+"""What follows a batch or an approval: chord bodies and webhooks."""

@@ -1,0 +1,1 @@
+"""The event loop that claims, runs and reports calls."""
