@@ -5,7 +5,7 @@ import dataclasses
 from collections.abc import Callable, Iterable
 from functools import cached_property
 from itertools import islice
-from typing import Any, Protocol, Self, Unpack, runtime_checkable
+from typing import TYPE_CHECKING, Any, Protocol, Self, Unpack, runtime_checkable
 
 import msgspec
 from pydantic_core import to_json
@@ -15,7 +15,8 @@ from toolfleet_registry.errors import InvalidCall
 from toolfleet_registry.limits import MAX_NAME_LENGTH
 from toolfleet_registry.masking import spellings
 from toolfleet_registry.tools.approvers import AllOf
-from toolfleet_registry.tools.policy import Policy, PolicyOptions
+from toolfleet_registry.tools.digests import Uniqueness, digest_by_value
+from toolfleet_registry.tools.policy import DEFAULT_UNIQUE_SECONDS, Policy, PolicyOptions
 
 Condition = bool | Callable[[RunContext], Any]
 
@@ -37,7 +38,18 @@ class Tool(Protocol):
         """Run the tool."""
 
 
-class BaseTool:
+class _CheckedWhenBuilt(type):
+    """Checks a tool's policy against its parameters, which are known only after its kind's `__init__`."""
+
+    if not TYPE_CHECKING:  # Type checkers would take this signature for every tool's constructor.
+
+        def __call__(cls, *args, **kwargs):
+            tool = super().__call__(*args, **kwargs)
+            tool._check_policy()
+            return tool
+
+
+class BaseTool(metaclass=_CheckedWhenBuilt):
     """A tool with a policy. A kind of tool supplies `parameters` and `invoke`."""
 
     stoppable = True
@@ -57,7 +69,7 @@ class BaseTool:
     def __init__(self, name: str, description: str = "", **policy: Unpack[PolicyOptions]) -> None:
         self.name = _checked_name(name)
         self.description = description
-        self.policy = self._checked(Policy(**policy))
+        self.policy = Policy(**policy)
 
     def parameters(self) -> dict[str, Any]:
         """The JSON Schema of the arguments."""
@@ -87,6 +99,18 @@ class BaseTool:
             raise invalid_arguments((e.instance_path, e.message) for e in validator.iter_errors(arguments))
         return arguments
 
+    def uniqueness(self, arguments: dict[str, Any]) -> Uniqueness | None:
+        """How a call with these validated arguments is told from others. None without `unique_by`."""
+        if not self.policy.unique_by:
+            return None
+        # An argument that is left out is the same as its default spelled out.
+        whole = self._defaults | arguments
+        return Uniqueness(
+            key=digest_by_value({name: whole[name] for name in self.policy.unique_by}),
+            arguments=digest_by_value(whole),
+            seconds=self.policy.unique_for or DEFAULT_UNIQUE_SECONDS,
+        )
+
     async def execute(self, ctx: RunContext | None = None, /, **kwargs: Any) -> Any:
         """Run the body once, here, with validation and the credential but no approval, timeout or retry."""
         ctx = ctx or RunContext()
@@ -99,7 +123,8 @@ class BaseTool:
         """A copy with another name or other settings."""
         twin = copy.copy(self)
         twin.name = self.name if name is None else _checked_name(name)
-        twin.policy = twin._checked(self._policy_as(twin.name, policy))
+        twin.policy = self._policy_as(twin.name, policy)
+        twin._check_policy()
         return twin
 
     def _policy_as(self, name: str, changes: PolicyOptions) -> Policy:
@@ -109,10 +134,19 @@ class BaseTool:
             policy = dataclasses.replace(policy, approver=AllOf((policy.approver,), self.name))
         return dataclasses.replace(policy, **changes)
 
-    def _checked(self, policy: Policy) -> Policy:
-        if policy.process and not self.runs_in_child:
+    def _check_policy(self) -> None:
+        if self.policy.process and not self.runs_in_child:
             raise ValueError(f"{self.name}: process=True can only be given to @tool or FunctionTool")
-        return policy
+        for name in self.policy.unique_by or ():
+            if name not in self._defaults:
+                known = ", ".join(self._defaults) or "none"
+                raise ValueError(f"{self.name}: unique_by names {name!r}, but its arguments are: {known}")
+
+    @cached_property
+    def _defaults(self) -> dict[str, Any]:
+        """Each argument's default, or None."""
+        properties = self.parameters().get("properties", {})
+        return {name: it.get("default") if isinstance(it, dict) else None for name, it in properties.items()}
 
     @cached_property
     def masked(self) -> tuple[str, ...]:

@@ -1,6 +1,7 @@
 """What a tool's owner says about how it may run."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypedDict
 
@@ -9,6 +10,7 @@ from toolfleet_registry.tools.approvers import Approver, check_approver
 from toolfleet_registry.tools.auth import ToolAuth
 
 _PERIODS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+DEFAULT_UNIQUE_SECONDS = 86400
 
 
 class PolicyOptions(TypedDict, total=False):
@@ -24,6 +26,8 @@ class PolicyOptions(TypedDict, total=False):
     concurrency: int | None
     rate_limit: str | None
     per_identity: bool
+    unique_by: Sequence[str] | None
+    unique_for: float | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +44,8 @@ class Policy:
     concurrency: int | None = None
     rate_limit: str | None = None
     per_identity: bool = False
+    unique_by: Sequence[str] | None = None
+    unique_for: float | None = None
 
     def __post_init__(self) -> None:
         check_seconds("timeout", self.timeout)
@@ -56,6 +62,11 @@ class Policy:
             raise ValueError(f"queue must be letters, digits, '_', '.' or '-', not {self.queue!r}")
         if self.per_identity and not (self.concurrency or self.rate_limit):
             raise ValueError("per_identity needs a concurrency or a rate_limit to apply to")
+        check_seconds("unique_for", self.unique_for)
+        if self.unique_by is not None:
+            object.__setattr__(self, "unique_by", _argument_names(self.unique_by))
+        elif self.unique_for is not None:
+            raise ValueError("unique_for needs unique_by, the arguments that make a call unique")
 
     def rate(self) -> tuple[int, int] | None:
         """`rate_limit` as (calls, seconds)."""
@@ -67,3 +78,10 @@ class Policy:
                 f"rate_limit must look like '10/s', '100/m', '5/h' or '20/15m', not {self.rate_limit!r}"
             )
         return int(match[1]), int(match[2] or 1) * _PERIODS[match[3]]
+
+
+def _argument_names(given: object) -> tuple[str, ...]:
+    names = [given] if isinstance(given, str) else given
+    if not (isinstance(names, list | tuple) and names and all(isinstance(name, str) for name in names)):
+        raise ValueError(f"unique_by must be a list of one or more argument names, not {given!r}")
+    return tuple(names)

@@ -1,0 +1,78 @@
+"""Digests of validated arguments, equal in any process."""
+
+import hashlib
+import math
+from collections.abc import Callable
+from datetime import UTC, datetime
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+from pydantic_core import to_json
+
+from toolfleet_registry.errors import InvalidCall
+
+# Each level of nesting doubles the backslashes in a repr, so deeper levels are replaced by their hash.
+_DEEPEST_SPELLED_OUT = 6
+
+
+class Uniqueness(NamedTuple):
+    """What the fleet needs to tell that one call of a tool with `unique_by` repeats another."""
+
+    key: str
+    """The digest of the values that `unique_by` names."""
+    arguments: str
+    """The digest of all the arguments."""
+    seconds: float
+    """How long the values stay taken."""
+
+
+def digest_of(arguments: dict[str, Any]) -> str:
+    """Equal for arguments that read the same, whatever the order of their keys and sets."""
+    return _hash(_ordered(arguments, _as_written, 0))
+
+
+def digest_by_value(arguments: dict[str, Any]) -> str:
+    """Like `digest_of`, and also equal for 5 and 5.0, or for one instant in two time zones."""
+    return _hash(_ordered(arguments, _by_value, 0))
+
+
+def _hash(ordered: Any) -> str:
+    return hashlib.sha256(repr(ordered).encode(errors="replace")).hexdigest()
+
+
+def _ordered(value: Any, spell: Callable[[Any], bytes], depth: int) -> Any:
+    def inner(item: Any) -> Any:
+        ordered = _ordered(item, spell, depth + 1)
+        return _hash(ordered) if depth >= _DEEPEST_SPELLED_OUT else ordered
+
+    if hasattr(value, "get_secret_value"):  # Every secret is written as the same asterisks.
+        value = value.get_secret_value()
+    fields = getattr(type(value), "__pydantic_fields__", getattr(value, "__dataclass_fields__", None))
+    if fields is not None:
+        value = {name: getattr(value, name) for name in fields} | (getattr(value, "model_extra", None) or {})
+    if isinstance(value, dict):
+        return sorted(repr((inner(key), inner(item))) for key, item in value.items()), "{}"
+    if isinstance(value, set | frozenset):
+        return sorted(repr(inner(item)) for item in value)
+    if isinstance(value, list | tuple):
+        return [inner(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        # NaN slips under every `>` in a policy.
+        raise InvalidCall("invalid arguments: every number must be finite")
+    return spell(value)
+
+
+def _as_written(value: Any) -> bytes:
+    return to_json(value, fallback=str, bytes_mode="hex")
+
+
+def _by_value(value: Any) -> bytes:
+    if type(value) in (int, float, Decimal):
+        sign, digits, exponent = Decimal(str(value)).as_tuple()
+        significant = "".join(map(str, digits)).rstrip("0")
+        if isinstance(exponent, int):
+            exponent += len(digits) - len(significant)
+            return f"{'-' * sign}{significant}e{exponent}".encode() if significant else b"0"
+    if isinstance(value, datetime) and value.utcoffset() is not None:
+        return _as_written(value - datetime(1970, 1, 1, tzinfo=UTC))
+    return _as_written(value)
