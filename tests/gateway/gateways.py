@@ -36,7 +36,7 @@ class Gateway:
     def revoke(self, client):
         assert wait_for(self.tokens.revoke(client.name))
 
-    def wait_for_held(self, count):
+    def wait_for_long_waits(self, count):
         """Until just this many long polls and streams are open."""
         scraper = self.client("metrics")
         line = f"toolfleet_gateway_waiting_requests {count}.0\n"

@@ -79,7 +79,7 @@ def test_a_revocation_ends_open_long_polls_and_streams(gateway, producer, fleet)
     path = f"/v1/batches/{batch['id']}"
     with ThreadPoolExecutor() as threads, producer.stream("GET", f"{path}/events") as stream:
         polled = threads.submit(producer.get, f"{path}?wait=600")
-        gateway.wait_for_held(2)
+        gateway.wait_for_long_waits(2)
         gateway.revoke(producer)
         problem(polled.result(), 401)
         (last,) = events(stream)

@@ -89,7 +89,7 @@ def test_a_long_poll_says_why_it_waits_and_ends_with_the_decision(gateway, produ
     assert producer.get(path).json() == batch | {"reason": "1 awaiting approval", "done": False}
     with ThreadPoolExecutor() as threads:
         polled = threads.submit(producer.get, f"{path}?wait=60")
-        gateway.wait_for_held(1)
+        gateway.wait_for_long_waits(1)
         approval.approve(by="desk-1")
         assert polled.result().json()["results"][0]["content"] == "refunded 250"
 

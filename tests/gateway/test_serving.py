@@ -40,7 +40,7 @@ def test_two_thousand_requests_wait_on_a_handful_of_connections(
     with ExitStack() as stack:
         route = f"GET /v1/batches/{batch['id']}?wait=600"
         waiting = [stack.enter_context(send_raw(producer, route)) for _ in range(2000)]
-        gateway.wait_for_held(2000)
+        gateway.wait_for_long_waits(2000)
         assert len(redis_server.client.client_list()) <= before + 4
         approval.approve(by="desk-1")
         assert all(b"refunded 250" in stack.enter_context(each.makefile("rb")).read() for each in waiting)
@@ -55,9 +55,9 @@ def test_a_client_that_leaves_is_forgotten_and_its_batch_goes_on(gateway, produc
         send_raw(producer, "POST /v1/batches?wait=600", body),
         send_raw(desk, "GET /v1/approvals/events"),
     ):
-        gateway.wait_for_held(4)
+        gateway.wait_for_long_waits(4)
         wait_until(lambda: fleet.approvals.count() == 2)
-    gateway.wait_for_held(0)
+    gateway.wait_for_long_waits(0)
     assert fleet.approvals.count() == 2
 
 

@@ -5,8 +5,10 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcon
 from importlib.util import find_spec
 
 import msgspec
-from fastapi import FastAPI, Request, Response
+from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
 from starlette.routing import Route
 
 from toolfleet.gateway import approvals, batches, overview
@@ -20,15 +22,14 @@ from toolfleet.gateway.problems import Problem, Refusal
 OPERATIONS = [*batches.operations, *approvals.operations, *overview.operations]
 
 
-def create_app(gateway: Gateway) -> FastAPI:
+def create_app(gateway: Gateway) -> Starlette:
     @asynccontextmanager
-    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        async with gateway.fleet, gateway.holds.sweeping(), serving_mcp:
+    async def lifespan(_: Starlette) -> AsyncIterator[None]:
+        async with gateway.fleet, gateway.waits.sweeping(), serving_mcp:
             yield
 
-    # FastAPI's own reference page loads scripts from another host, so `pages` has one that does not.
-    app = FastAPI(lifespan=lifespan, openapi_url=None, redirect_slashes=False)
-    app.add_exception_handler(HTTPException, _no_route)
+    app = Starlette(lifespan=lifespan, exception_handlers={HTTPException: _no_route})
+    app.router.redirect_slashes = False
     for path in dict.fromkeys(operation.path for operation in OPERATIONS):
         endpoint = Endpoint(gateway, (operation for operation in OPERATIONS if operation.path == path))
         app.routes.append(Route(path, endpoint, methods=list(endpoint.operations)))
@@ -38,7 +39,7 @@ def create_app(gateway: Gateway) -> FastAPI:
     return app
 
 
-def _add_mcp(app: FastAPI, gateway: Gateway) -> AbstractAsyncContextManager[None]:
+def _add_mcp(app: Starlette, gateway: Gateway) -> AbstractAsyncContextManager[None]:
     from toolfleet.mcp_serving import http_app
 
     served, lifespan = http_app(gateway.fleet)

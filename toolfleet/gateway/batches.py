@@ -96,10 +96,10 @@ async def submit_batch(request: Request, query: Wait, body: NewBatch) -> Batch:
         raise ValueError("calls is nested too deeply to find the calls in it") from None
     submission.options.trace = submission.options.trace or _callers_trace(request)
     try:
-        async with request.hold():
+        async with request.long_wait():
             return Batch.ended(await submit_and_wait(submission, query.wait))
     except TimeoutError:
-        if not query.wait and not request.gateway.holds.closing:
+        if not query.wait and not request.gateway.waits.closing:
             return Batch(submission.id, False, None, None, None)
     try:
         return await _as_it_stands(request.fleet.batch(submission.id))
@@ -112,7 +112,7 @@ async def get_batch(request: Request, query: Wait) -> Batch:
     """Get a batch's results, waiting for them if asked to."""
     batch = await _visible(request)
     try:
-        async with request.hold():
+        async with request.long_wait():
             return Batch.ended(await batch.wait(query.wait))
     except TimeoutError:
         return await _as_it_stands(batch)
@@ -124,7 +124,7 @@ async def get_batch(request: Request, query: Wait) -> Batch:
 async def stream_batch(request: Request) -> Events:
     """Stream a batch's results as they settle.
 
-    Each `result` event holds a ToolResult, and its id counts from 1. `done` comes last. If the stream ends
+    Each `result` event has a ToolResult, and its id counts from 1. `done` comes last. If the stream ends
     without it, ask again with `Last-Event-ID`.
     """
     last = request.header("Last-Event-ID") or "0"

@@ -29,7 +29,7 @@ class Endpoint:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         operation = self.operations.get(scope["method"]) or self.operations["GET"]  # HEAD is served as GET.
-        request = Request(self._gateway, dict(scope["headers"]), receive, scope["path_params"].get("id", ""))
+        request = Request(self._gateway, dict(scope["headers"]), receive, scope["path_params"])
         try:
             answer = await self._answer(operation, request, scope["query_string"])
         except Exception as error:

@@ -35,7 +35,7 @@ async def stream_events(events: Events, request: Request, send: Send) -> None:
 
     pulse, last = asyncio.create_task(keep_alive()), b""
     try:
-        async with request.hold(), aclosing(events):
+        async with request.long_wait(), aclosing(events):
             async for chunk in events:
                 await write(chunk)
     except TimeoutError:

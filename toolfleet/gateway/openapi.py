@@ -1,6 +1,7 @@
 """The OpenAPI document, made from the same declarations that serve the routes."""
 
 import inspect
+import re
 from collections.abc import Sequence
 from importlib.metadata import version
 from typing import Any
@@ -81,7 +82,7 @@ def _statuses(operation: Operation) -> list[int]:
     statuses = {503, *operation.problems}
     for applies, more in (
         (operation.scopes, (401, 403)),
-        ("{id}" in operation.path, (404, 422)),
+        ("{" in operation.path, (404, 422)),
         ("query" in operation.types, (422,)),
         ("body" in operation.types, (400, 413, 422)),
     ):
@@ -90,9 +91,8 @@ def _statuses(operation: Operation) -> list[int]:
 
 
 def _parameters(operation: Operation) -> list[dict[str, Any]]:
-    places: dict[str, Any] = {"path": {}, "query": {}, "header": operation.headers}
-    if "{id}" in operation.path:
-        places["path"] = {"id": {"type": "string", "minLength": 1}}
+    in_path = {name: {"type": "string", "minLength": 1} for name in re.findall(r"{(\w+)}", operation.path)}
+    places: dict[str, Any] = {"path": in_path, "query": {}, "header": operation.headers}
     if query := operation.types.get("query"):
         places["query"] = msgspec.json.schema(query)["$defs"][query.__name__]["properties"]
     return [

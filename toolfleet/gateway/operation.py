@@ -7,7 +7,7 @@ from typing import Any, get_type_hints
 from starlette.types import Receive
 
 from toolfleet.gateway.access import Access, Headers, bearer
-from toolfleet.gateway.holds import Hold, Holds
+from toolfleet.gateway.waits import LongWait, LongWaits
 from toolfleet_broker.client.fleet import AsyncFleet
 from toolfleet_broker.client.tokens import Scope, Token, Tokens
 
@@ -23,7 +23,7 @@ class Gateway:
         tokens = Tokens(fleet.settings)
         self.fleet = fleet
         self.access = Access(tokens)
-        self.holds = Holds(tokens)
+        self.waits = self.holds = LongWaits(tokens)
 
 
 @dataclass(slots=True)
@@ -31,8 +31,8 @@ class Request:
     gateway: Gateway
     headers: Headers
     receive: Receive
-    id: str
-    """The `{id}` in the path, if it has one."""
+    path: Mapping[str, str]
+    """The value of each `{name}` in the route's path."""
     token: Token = field(init=False)
     """Unset on a route that needs none."""
 
@@ -40,13 +40,17 @@ class Request:
     def fleet(self) -> AsyncFleet:
         return self.gateway.fleet
 
+    @property
+    def id(self) -> str:
+        return self.path["id"]
+
     def header(self, name: str) -> str | None:
         value = self.headers.get(name.lower().encode())
         return None if value is None else value.decode("latin-1")
 
-    def hold(self) -> Hold:
-        """Wrap any long wait in this."""
-        return self.gateway.holds.hold(bearer(self.headers), self.receive)
+    def long_wait(self) -> LongWait:
+        """Wrap a long poll or a stream in this, so that it ends with its client, token or replica."""
+        return self.gateway.waits.enter(bearer(self.headers), self.receive)
 
 
 @dataclass(frozen=True)

@@ -49,7 +49,7 @@ async def get_token(request: Request) -> Token:
 @operations.add("GET /metrics", *SCOPES, media_type=TEXT)
 async def get_metrics(request: Request) -> bytes:
     """Get the fleet's metrics, for Prometheus."""
-    return await read_metrics(request.fleet.link, len(request.gateway.holds))
+    return await read_metrics(request.fleet.link, len(request.gateway.waits))
 
 
 @operations.add("GET /healthz")

@@ -42,7 +42,7 @@ class _Server(uvicorn.Server):
             log.info("the gateway is ready at %s", url_of(listener))
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        self.gateway.holds.closing = True  # Else each long poll would hold the exit up, and then be cut off.
+        self.gateway.waits.closing = True  # Else each long poll would delay the exit, and then be cut off.
         await super().shutdown(sockets)
 
 

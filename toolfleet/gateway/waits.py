@@ -18,15 +18,18 @@ from toolfleet_registry.errors import ToolfleetError
 _SWEEP_SECONDS = 0.25
 
 
-class Hold:
-    """Its block is cut short with a 401 `Refusal` on revocation, and otherwise with `TimeoutError`."""
+class LongWait:
+    """Surrounds a long poll or a stream.
 
-    __slots__ = ("_listener", "_open", "_receive", "_revoked", "_timeout", "drains", "secret", "swept")
+    It cuts its block short with a 401 `Refusal` on revocation, and otherwise with `TimeoutError`.
+    """
 
-    def __init__(self, open: set["Hold"], secret: str, receive: Receive | None, drains: bool) -> None:
+    __slots__ = ("_listener", "_open", "_receive", "_revoked", "_timeout", "drains", "secret", "watched")
+
+    def __init__(self, open: set["LongWait"], secret: str, receive: Receive | None, drains: bool) -> None:
         self.drains = drains
         self.secret = secret
-        self.swept = False
+        self.watched = False
         self._open = open
         self._receive = receive
         self._revoked = False
@@ -48,7 +51,7 @@ class Hold:
                 raise unknown_token() from None
 
     def watch_client(self) -> None:
-        self.swept = True
+        self.watched = True
         if self._receive:
             self._listener = asyncio.create_task(self._listen(self._receive))
 
@@ -64,18 +67,22 @@ class Hold:
         self.end()
 
 
-class Holds:
+class LongWaits:
+    """The long polls and streams that are open on this replica."""
+
     def __init__(self, tokens: Tokens) -> None:
         self.closing = False
         self._tokens = tokens
-        self._open: set[Hold] = set()
+        self._open: set[LongWait] = set()
 
     def __len__(self) -> int:
         return len(self._open)
 
-    def hold(self, secret: str, receive: Receive | None, drains: bool = False) -> Hold:
+    def enter(self, secret: str, receive: Receive | None, drains: bool = False) -> LongWait:
         """Pass no `receive` if the block reads from the client. One that `drains` outlasts `closing`."""
-        return Hold(self._open, secret, receive, drains)
+        return LongWait(self._open, secret, receive, drains)
+
+    hold = enter
 
     @asynccontextmanager
     async def sweeping(self) -> AsyncIterator[None]:
@@ -88,14 +95,14 @@ class Holds:
     async def _sweep(self) -> None:
         while True:
             await asyncio.sleep(_SWEEP_SECONDS)
-            holds = list(self._open)
-            for hold in holds:
-                if not hold.swept:
-                    hold.watch_client()
-                elif self.closing and not hold.drains:
-                    hold.end()
+            waits = list(self._open)
+            for wait in waits:
+                if not wait.watched:
+                    wait.watch_client()
+                elif self.closing and not wait.drains:
+                    wait.end()
             with suppress(ToolfleetError, RedisError):  # While Redis is away, no data flows either.
-                valid = await self._tokens.verify({hold.secret for hold in holds})
-                for hold in holds:
-                    if hold.secret not in valid:
-                        hold.end(revoked=True)
+                valid = await self._tokens.verify({wait.secret for wait in waits})
+                for wait in waits:
+                    if wait.secret not in valid:
+                        wait.end(revoked=True)
