@@ -3,14 +3,37 @@
 import copy
 import os
 from collections import ChainMap
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextvars import ContextVar
+from numbers import Integral, Real
 from typing import Any
 
+import msgspec
+
+from toolfleet_registry.limits import MAX_RESULT_BYTES
+from toolfleet_registry.masking import mask_text
 from toolfleet_registry.tools.credentials import ToolCredential
 
 StateChanges = tuple[dict[str, Any], list[str]]
 """The top-level keys that a call wrote, and those it removed."""
+
+LONGEST_PROGRESS = 500
+
+
+class Progress(msgspec.Struct, frozen=True):
+    """How far a call has come, in its tool's words and units."""
+
+    message: str
+    done: float | None = None
+    total: float | None = None
+
+
+def _amount(name: str, value: Any) -> float | None:
+    if value is None:
+        return None
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) < 2**63:
+        raise ValueError(f"{name} must be a number from 0 up, not {value!r}")
+    return int(value) if isinstance(value, Integral) else float(value)
 
 
 class RunContext:
@@ -18,6 +41,8 @@ class RunContext:
 
     __slots__ = (
         "_given",
+        "_key_base",
+        "_on_progress",
         "_state",
         "attempt",
         "batch_id",
@@ -26,6 +51,7 @@ class RunContext:
         "deps",
         "identity",
         "index",
+        "max_result_bytes",
         "secrets",
         "session_id",
     )
@@ -41,6 +67,9 @@ class RunContext:
         index: int = 0,
         attempt: int = 1,
         credential: ToolCredential | None = None,
+        *,
+        key_base: str | None = None,
+        on_progress: Callable[[Progress], object] | None = None,
     ) -> None:
         self.identity = identity
         self.session_id = session_id
@@ -51,13 +80,30 @@ class RunContext:
         self.attempt = attempt
         self.credential = credential
         self.secrets: tuple[str, ...] = ()
+        self.max_result_bytes = MAX_RESULT_BYTES
+        self._key_base = key_base
+        self._on_progress = on_progress
         self._given = state or {}
         self._state: dict[str, Any] | None = None
 
     @property
     def idempotency_key(self) -> str:
         """The same on every attempt of this call, and on no other call."""
-        return f"{self.batch_id}-{self.index}"
+        return f"{self.key_base}-{self.index}"
+
+    @property
+    def key_base(self) -> str:
+        """The batch's id, unless the batch repeats an earlier one whose keys it must keep."""
+        return self._key_base or self.batch_id
+
+    def progress(self, message: str = "", done: float | None = None, total: float | None = None) -> None:
+        """Say how far the call has come, from any thread. Only the latest report is kept."""
+        if not isinstance(message, str):
+            raise TypeError(f"message must be a string, not {type(message).__name__}")
+        done, total = _amount("done", done), _amount("total", total)
+        if self._on_progress:
+            text = mask_text(message, self.secrets)[:LONGEST_PROGRESS].encode(errors="replace").decode()
+            self._on_progress(Progress(text, done, total))
 
     @property
     def state(self) -> dict[str, Any]:
@@ -104,9 +150,9 @@ def environment() -> Mapping[str, str]:
     return ChainMap(dict(_own_fleet.get() or ()), os.environ)
 
 
-def apply_changes(state: dict[str, Any], changes: StateChanges) -> None:
-    """Merge one call's changes into `state`."""
-    written, removed = changes
-    state.update(written)
-    for key in removed:
-        state.pop(key, None)
+def apply_changes(state: dict[str, Any], *changes: StateChanges) -> None:
+    """Merge the changes of all of a batch's calls into `state`, in call order."""
+    for written, removed in changes:
+        state.update(written)
+        for key in removed:
+            state.pop(key, None)

@@ -7,6 +7,7 @@ import msgspec
 
 from toolfleet_registry.context import StateChanges
 from toolfleet_registry.limits import MAX_CRASHES
+from toolfleet_registry.media import Media
 from toolfleet_registry.results import Status
 
 FIRST_BACK_OFF = 0.2
@@ -30,6 +31,7 @@ class Outcome(msgspec.Struct):
     """When paused: the validated arguments, as an approver should see them."""
     digest: str | None = None
     """Of the arguments that were paused, or that passed the gate."""
+    media: tuple[Media, ...] = ()
 
 
 def invalid(problem: object) -> Outcome:

@@ -2,6 +2,7 @@
 
 import json
 import reprlib
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -10,11 +11,23 @@ import msgspec
 from pydantic_core import from_json, to_json
 
 from toolfleet_registry.masking import mask_text, mask_value
+from toolfleet_registry.media import Media
 
 _CUT = "\n[truncated: the result was {} bytes]"
 
-Rendered = tuple[str | None, bytes, bool]
-"""(content, or None where the value's JSON is the content; that JSON, or b"" for a string; truncated)."""
+
+class Rendered(msgspec.Struct):
+    """A result as it is stored. `read_rendered` gives its `content` and `value` back."""
+
+    content: str | None
+    """None where the value's JSON is the content."""
+    value: bytes
+    """JSON, or b"" where the content is the value."""
+    truncated: bool = False
+    media: tuple[Media, ...] = ()
+
+    def __iter__(self) -> Any:
+        return iter((self.content, self.value, self.truncated))
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +37,8 @@ class ToolOutput:
     content: str
     value: Any = None
     truncated: bool = False
+    media: Sequence[Media] = ()
+    """A note for each follows the content."""
 
 
 def to_wire(value: Any) -> bytes:
@@ -56,23 +71,30 @@ def masked_json(value: Any, secrets: tuple[str, ...]) -> bytes:
 def render(value: Any, secrets: tuple[str, ...], limit: int) -> Rendered:
     """Mask, then cut to `limit` bytes, so that a cut never leaves half a secret."""
     if value is None:
-        return "", b"null", False
+        return Rendered("", b"null")
+    if isinstance(value, Media):
+        return Rendered(value.note, b"", media=(value,))
     if isinstance(value, ToolOutput):
-        content, _, cut = render(str(value.content), secrets, limit)
+        media = tuple(value.media)
+        content, _, cut = render(
+            "\n".join(filter(None, [str(value.content), *(m.note for m in media)])), secrets, limit
+        )
         encoded = b"" if value.value is value.content else masked_json(value.value, secrets)
         return (
-            (content, b"null", True) if len(encoded) > limit else (content, encoded, cut or value.truncated)
+            Rendered(content, b"null", True, media)
+            if len(encoded) > limit
+            else Rendered(content, encoded, cut or value.truncated, media)
         )
     if isinstance(value, str):
         encoded = mask_text(value, secrets).encode(errors="replace")
     else:
         encoded = masked_json(value, secrets)
         if len(encoded) <= limit:
-            return None, encoded, False
+            return Rendered(None, encoded)
     if len(encoded) <= limit:
-        return encoded.decode(), b"", False
+        return Rendered(encoded.decode(), b"")
     mark = _CUT.format(len(encoded))
-    return encoded[: max(0, limit - len(mark))].decode(errors="ignore") + mark, b"", True
+    return Rendered(encoded[: max(0, limit - len(mark))].decode(errors="ignore") + mark, b"", True)
 
 
 def read_rendered(content: str | None, encoded: bytes | msgspec.Raw) -> tuple[str, Any]:
