@@ -2,14 +2,18 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test lint bench chaos soak constraints
+.PHONY: demo test test-heavy lint bench chaos soak constraints
 
 demo: .venv/.product
 	@$(BIN)/toolfleet demo
 
 test: .venv/.dev
 	@sh tests/install_programs.sh
-	$(BIN)/pytest --numprocesses 3 --dist worksteal $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist worksteal --ignore tests/heavy $(ARGS)
+
+test-heavy: .venv/.dev
+	@sh tests/install_programs.sh redis-server chromium node postgres rabbitmq-server firefox
+	$(BIN)/pytest --numprocesses 2 --dist loadfile tests/heavy $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

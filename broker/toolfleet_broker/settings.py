@@ -2,7 +2,8 @@
 
 import os
 import re
-from typing import Annotated, Any
+from collections.abc import Sequence
+from typing import Annotated, Any, TypedDict
 
 import msgspec
 
@@ -21,6 +22,8 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, cache_ha
     url: str = "redis://localhost:6379/0"
     namespace: str = "toolfleet"
     connect_timeout: _Seconds = 3.0
+    credential_provider: str | None = None
+    replica_wait: Annotated[float, msgspec.Meta(ge=0, le=limits.MAX_SECONDS)] = 30.0
 
     max_calls: _Count = 10_000
     max_batch_bytes: _Count = 32 * limits.MIB
@@ -28,12 +31,18 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, cache_ha
     max_argument_depth: Annotated[int, msgspec.Meta(gt=0, le=128)] = limits.MAX_ARGUMENT_DEPTH
     max_result_bytes: Annotated[int, msgspec.Meta(ge=256)] = limits.MAX_RESULT_BYTES
     max_waiting_calls: _Count = 1_000_000
+    max_waiting_calls_per_owner: _Count = 250_000
+    max_failures: _Count = 100_000
+    max_events: _Count = 100_000
 
     call_timeout: _Seconds = 300.0
     batch_retention: _Seconds = DAY
+    key_retention: _Seconds = 30 * DAY
+    failure_retention: _Seconds = 30 * DAY
     approval_ttl: _Seconds = 7 * DAY
     decision_retention: _Seconds = 90 * DAY
 
+    runners: _Count | None = None
     concurrency: _Count = 10_000
     threads: _Count = 1000
     processes: _Count = max(4, os.cpu_count() or 1)
@@ -69,6 +78,45 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, cache_ha
             return msgspec.convert(values, cls, strict=False)
         except msgspec.ValidationError as error:
             raise ValueError(f"bad setting (or TOOLFLEET_* variable): {error}") from None
+
+
+class SettingsOptions(TypedDict, total=False):
+    """The settings but `url`, as keywords that a type checker knows. None stands for one not given."""
+
+    namespace: str | None
+    connect_timeout: float | None
+    credential_provider: str | None
+    replica_wait: float | None
+
+    max_calls: int | None
+    max_batch_bytes: int | None
+    max_argument_bytes: int | None
+    max_argument_depth: int | None
+    max_result_bytes: int | None
+    max_waiting_calls: int | None
+    max_waiting_calls_per_owner: int | None
+    max_failures: int | None
+    max_events: int | None
+
+    call_timeout: float | None
+    batch_retention: float | None
+    key_retention: float | None
+    failure_retention: float | None
+    approval_ttl: float | None
+    decision_retention: float | None
+
+    runners: int | None
+    concurrency: int | None
+    threads: int | None
+    processes: int | None
+    queue: str | Sequence[str] | None
+    lease: float | None
+    grace: float | None
+    log_arguments: bool | None
+
+    webhook_allow: str | Sequence[str] | None
+    webhook_secret: str | None
+    approval_webhook: str | None
 
 
 def ms(seconds: float) -> int:
