@@ -55,6 +55,10 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, cache_ha
     webhook_secret: str | None = None
     approval_webhook: str | None = None
 
+    max_header_bytes: _Count = 65_536
+    max_unsent_bytes: _Count = 128 * limits.MIB
+    client_timeout: _Seconds = 30.0
+
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[\w-]{1,64}", self.namespace, re.ASCII) or self.namespace == "celery":
             raise ValueError("namespace must be letters, digits, '_' or '-', and not 'celery'")
@@ -117,6 +121,10 @@ class SettingsOptions(TypedDict, total=False):
     webhook_allow: str | Sequence[str] | None
     webhook_secret: str | None
     approval_webhook: str | None
+
+    max_header_bytes: int | None
+    max_unsent_bytes: int | None
+    client_timeout: float | None
 
 
 def ms(seconds: float) -> int:
