@@ -5,8 +5,8 @@ import toolfleet
 
 NAMES = """
 AgentTool Approval ApprovalConflict ApprovalNotFound AsyncBatch AsyncFleet Batch BatchNotFound BatchStatus
-BatchTooLarge Fleet FleetFull FleetStatus FleetUnavailable FormatTooNew FunctionTool InvalidEdit KeyConflict
-MCPTool OpenAPITool Registry Results RunContext Step Tool ToolAuth ToolAuthRequired ToolCallFailed
+BatchTooLarge File Fleet FleetFull FleetStatus FleetUnavailable FormatTooNew FunctionTool Image InvalidEdit
+KeyConflict MCPTool OpenAPITool Registry Results RunContext Step Tool ToolAuth ToolAuthRequired ToolCallFailed
 ToolCredential ToolError ToolOutput ToolResult ToolfleetError adapt_tool as_headers celery_app coerce_tools
 execute_tool_calls from_crewai_tool from_langchain_tool load_tools mcp_server mcp_toolset openapi_toolset
 resolve_approval tool

@@ -24,6 +24,8 @@ from toolfleet_registry.loading import load_tools as load_tools
 from toolfleet_registry.mcp import MCPTool as MCPTool
 from toolfleet_registry.mcp import mcp_server as mcp_server
 from toolfleet_registry.mcp import mcp_toolset as mcp_toolset
+from toolfleet_registry.media import File as File
+from toolfleet_registry.media import Image as Image
 from toolfleet_registry.openapi import OpenAPITool as OpenAPITool
 from toolfleet_registry.openapi import openapi_toolset as openapi_toolset
 from toolfleet_registry.results import Results as Results

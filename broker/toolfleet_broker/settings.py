@@ -58,6 +58,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, cache_ha
     max_header_bytes: _Count = 65_536
     max_unsent_bytes: _Count = 128 * limits.MIB
     client_timeout: _Seconds = 30.0
+    mcp_approval_wait: _Seconds = 20.0
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[\w-]{1,64}", self.namespace, re.ASCII) or self.namespace == "celery":
@@ -125,6 +126,7 @@ class SettingsOptions(TypedDict, total=False):
     max_header_bytes: int | None
     max_unsent_bytes: int | None
     client_timeout: float | None
+    mcp_approval_wait: float | None
 
 
 def ms(seconds: float) -> int:

@@ -8,6 +8,8 @@ import redis.asyncio
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 
+from toolfleet_broker.settings import Settings
+
 _SENTINEL = ("sentinel", "sentinels")
 _FORMS = (
     "redis://[user:password@]host[:port][/db], rediss://…, unix:///path[?db=0] or "
@@ -39,6 +41,10 @@ class Address:
                 f"the Redis URL is malformed. Write {_FORMS}, and percent-encode @ / ? # in a password"
             ) from None
         self.db: int = options.get("db", 0)
+
+    @classmethod
+    def of(cls, settings: Settings) -> "Address":
+        return cls(settings.url, settings.connect_timeout)
 
     def _read_sentinel_url(self, scheme: str, login: str, hosts: str, path: str, query: str) -> None:
         for host in hosts.split(","):
