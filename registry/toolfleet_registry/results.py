@@ -1,42 +1,12 @@
 """Results, and the messages that hand them back to each provider."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, Literal, overload
-
-import msgspec
+from typing import Any, overload
 
 from toolfleet_registry.context import StateChanges, apply_changes
 from toolfleet_registry.errors import ToolfleetError
-
-Status = Literal["ok", "invalid", "error", "timeout", "denied", "auth_required", "cancelled", "lost"]
-
-
-class ToolResult(msgspec.Struct, frozen=True):
-    """How one call ended. Times are epoch seconds; `started_at` is that of the first attempt."""
-
-    id: str
-    name: str
-    status: Status
-    content: str
-    value: Any = None
-    attempts: int = 0
-    truncated: bool = False
-    index: int = 0
-    submitted_at: float | None = None
-    started_at: float | None = None
-    finished_at: float | None = None
-
-    @property
-    def ok(self) -> bool:
-        return self.status == "ok"
-
-    @property
-    def duration(self) -> float | None:
-        """Seconds from the start of the first attempt to the result."""
-        return self.finished_at - self.started_at if self.started_at and self.finished_at else None
-
-    def to_dict(self) -> dict[str, Any]:
-        return msgspec.structs.asdict(self)
+from toolfleet_registry.tool_result import Status as Status
+from toolfleet_registry.tool_result import ToolResult as ToolResult
 
 
 class Results(Sequence[ToolResult]):
@@ -51,8 +21,7 @@ class Results(Sequence[ToolResult]):
         self.state = state
         self.changes = changes
         self.batch_id = batch_id
-        for each in changes:
-            apply_changes(state, each)
+        apply_changes(state, *changes)
 
     @overload
     def __getitem__(self, index: int) -> ToolResult: ...

@@ -24,6 +24,7 @@ class ToolCall(msgspec.Struct, gc=False):
     name: str
     arguments: bytes = b"{}"
     problem: str | None = None
+    kind: str = ""
 
 
 def read_calls(
