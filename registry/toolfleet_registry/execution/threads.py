@@ -1,20 +1,24 @@
 """Runs blocking functions off the event loop.
 
-The pool has no upper size, because a thread that outlives its timeout can't be stopped and must not
-take a place from other calls. Threads wake one another in a chain: quick jobs are drained by one
-thread, and a job that blocks lets the next thread take over.
+The pool has no size of its own: a worker bounds it by claiming only as many sync calls as it may run.
+Threads wake one another in a chain: quick jobs are drained by one thread, and a job that blocks lets the
+next thread take over.
 """
 
 import asyncio
+import concurrent.futures
 import contextvars
 import inspect
 import os
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 from typing import Any
+
+from toolfleet_registry.errors import ToolfleetError
+from toolfleet_registry.execution.django import close_connections
 
 IDLE_SECONDS = 60
 
@@ -77,7 +81,7 @@ class _Pool:
             self.wake()
         if not future.cancelled():
             try:
-                self.answer(future, (context.run(function), None))
+                self.answer(future, (context.run(_run_and_clean_up, function), None))
             except BaseException as error:
                 self.answer(future, (None, error))
         return True
@@ -102,18 +106,59 @@ class _Pool:
                 future.set_result(answer)
 
 
+def _run_and_clean_up(function: Callable[[], Any]) -> Any:
+    try:
+        return function()
+    finally:
+        close_connections()
+
+
 _pool = _Pool()
 os.register_at_fork(after_in_child=_pool.reset)
 
 
+def start_in_thread(function: Callable[[], Any]) -> "asyncio.Future[_Answer]":
+    """Start `function` in a thread, with this task's context variables. The future gets (value, error)."""
+    future: asyncio.Future[_Answer] = asyncio.get_running_loop().create_future()
+    _pool.submit((function, contextvars.copy_context(), future))
+    return future
+
+
 async def run_in_thread(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Call `function` in a thread, with this task's context variables."""
-    future: asyncio.Future[_Answer] = asyncio.get_running_loop().create_future()
-    _pool.submit((partial(function, *args, **kwargs), contextvars.copy_context(), future))
-    value, error = await future
+    value, error = await start_in_thread(partial(function, *args, **kwargs))
     if error is not None:
         raise error
     return value
+
+
+class LoopPortal:
+    """Lets a sync tool's thread wait for an awaitable that the tool's function returned."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop = loop
+        self._waiting_for: concurrent.futures.Future[_Answer] | None = None
+
+    def wait(self, awaitable: Awaitable[Any]) -> Any:
+        self._waiting_for = asyncio.run_coroutine_threadsafe(_answer_of(awaitable), self._loop)
+        value, error = self._waiting_for.result()
+        if error is not None:
+            raise error
+        return value
+
+    def cancel(self) -> None:
+        if self._waiting_for:
+            self._waiting_for.cancel()
+
+
+async def _answer_of(awaitable: Awaitable[Any]) -> _Answer:
+    try:
+        return await awaitable, None
+    except (Exception, SystemExit) as error:
+        return None, error
+
+
+current_portal: contextvars.ContextVar[LoopPortal] = contextvars.ContextVar("toolfleet_portal")
 
 
 def is_async(function: Callable[..., Any]) -> bool:
@@ -123,7 +168,32 @@ def is_async(function: Callable[..., Any]) -> bool:
 
 async def call_either(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Call a user's sync or async function without blocking the loop."""
+    if _running_loop() is None:  # This is a blocking tool's own thread.
+        value = function(*args, **kwargs)
+        return current_portal.get().wait(value) if inspect.isawaitable(value) else value
     if is_async(function):
         return await function(*args, **kwargs)
     value = await run_in_thread(function, *args, **kwargs)
     return await value if inspect.isawaitable(value) else value
+
+
+runner_loop: contextvars.ContextVar[asyncio.AbstractEventLoop | None] = contextvars.ContextVar(
+    "toolfleet_runner_loop", default=None
+)
+"""The event loop on which a worker runs this call, and its neighbours."""
+
+
+def refuse_to_block_runner(instead: str) -> None:
+    """Raise on a runner's event loop, where a wait for other calls could be a wait for the loop itself."""
+    if (loop := runner_loop.get()) is not None and loop is _running_loop():
+        raise ToolfleetError(
+            "an `async def` tool can't wait with the sync Fleet, which would block its worker's event loop. "
+            f"Use {instead}, or make the tool a plain `def`"
+        )
+
+
+def _running_loop() -> asyncio.AbstractEventLoop | None:
+    try:
+        return asyncio.get_running_loop()
+    except RuntimeError:
+        return None
