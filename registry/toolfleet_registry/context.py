@@ -1,21 +1,21 @@
 """What a tool knows about the call it serves."""
 
-import copy
 import os
 from collections import ChainMap
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 
 from toolfleet_registry.limits import MAX_RESULT_BYTES
 from toolfleet_registry.masking import mask_text
+from toolfleet_registry.state.changes import StateChanges as StateChanges
+from toolfleet_registry.state.changes import find_changes
+from toolfleet_registry.state.copies import DictCopy
+from toolfleet_registry.state.merging import apply_changes as apply_changes
 from toolfleet_registry.tools.credentials import ToolCredential
-
-StateChanges = tuple[dict[str, Any], list[str]]
-"""The top-level keys that a call wrote, and those it removed."""
 
 LONGEST_PROGRESS = 500
 
@@ -31,7 +31,7 @@ class Progress(msgspec.Struct, frozen=True):
 def _amount(name: str, value: Any) -> float | None:
     if value is None:
         return None
-    if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) < 2**63:
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= cast(float, value) < 2**63:
         raise ValueError(f"{name} must be a number from 0 up, not {value!r}")
     return int(value) if isinstance(value, Integral) else float(value)
 
@@ -40,7 +40,7 @@ class RunContext:
     """Given to a tool parameter that is named `ctx` or annotated with this class."""
 
     __slots__ = (
-        "_given",
+        "_adopted",
         "_key_base",
         "_on_progress",
         "_state",
@@ -49,6 +49,7 @@ class RunContext:
         "call_id",
         "credential",
         "deps",
+        "given_state",
         "identity",
         "index",
         "max_result_bytes",
@@ -83,7 +84,9 @@ class RunContext:
         self.max_result_bytes = MAX_RESULT_BYTES
         self._key_base = key_base
         self._on_progress = on_progress
-        self._given = state or {}
+        self.given_state = state if isinstance(state, dict) else dict(state) if state else {}
+        """The batch's state, which all its calls share and none may change."""
+        self._adopted: StateChanges | None = None
         self._state: dict[str, Any] | None = None
 
     @property
@@ -108,9 +111,8 @@ class RunContext:
     @property
     def state(self) -> dict[str, Any]:
         """This attempt's own copy of the batch's state."""
-        # Copied on first use, so calls that never look at a large state don't pay for it.
         if self._state is None:
-            self._state = copy.deepcopy(dict(self._given))
+            self._state = DictCopy.of(self.given_state)
         return self._state
 
     @state.setter
@@ -119,16 +121,18 @@ class RunContext:
 
     def state_changes(self) -> StateChanges | None:
         """What this attempt did to its copy of the state, if anything."""
-        if self._state is None:
-            return None
-        given = self._given
-        written = {
-            key: value
-            for key, value in self._state.items()
-            if key not in given or type(given[key]) is not type(value) or given[key] != value
-        }
-        removed = [key for key in given if key not in self._state]
-        return (written, removed) if written or removed else None
+        if self._state is None or self._adopted:
+            return self._adopted
+        try:
+            return find_changes(self.given_state, self._state)
+        except RecursionError:  # A value contains itself, so it can only be written whole.
+            return StateChanges(
+                dict(self._state), [key for key in self.given_state if key not in self._state]
+            )
+
+    def adopt_changes(self, changes: StateChanges | None) -> None:
+        """Take the changes that the tool made in another process."""
+        self._adopted = changes
 
     def __repr__(self) -> str:
         return f"RunContext(identity={self.identity!r}, call={self.idempotency_key}, attempt={self.attempt})"
@@ -148,11 +152,3 @@ def serve_fleet(url: str, namespace: str) -> None:
 def environment() -> Mapping[str, str]:
     """The process's variables, as a tool should see them."""
     return ChainMap(dict(_own_fleet.get() or ()), os.environ)
-
-
-def apply_changes(state: dict[str, Any], *changes: StateChanges) -> None:
-    """Merge the changes of all of a batch's calls into `state`, in call order."""
-    for written, removed in changes:
-        state.update(written)
-        for key in removed:
-            state.pop(key, None)

@@ -16,6 +16,14 @@ _SECRET_NAME = re.compile(
 SHORTEST_SECRET = 6
 """Masking the value of `USE_AUTH=1` or `USE_AUTH=false` would corrupt results."""
 
+_URL_LOGIN = re.compile(r"://([^\s/:@?#]{0,256}:)?[^\s/?#]{1,2048}@")
+_QUERY_FIELD = re.compile(r"""(?<=[?&#;])([\w.%\[\]$-]{1,100})=([^\s&#'"<>]+)""")
+_SECRET_FIELDS = frozenset({"appid", "app_id", "code", "pwd", "pw", "sid", "ticket"})
+_RANDOM = re.compile(r"(?=\D*\d)(?=[^a-zA-Z]*[a-zA-Z])[\w.~-]{24,}(?:=|%3D)*")
+"""Long, with letters and digits: a key, whatever the field's name."""
+_TOKEN_IN_PATH = re.compile(r"(/bot\d{1,20}:|/services/T\w{1,20}/B\w{1,20}/|/webhooks/\d{1,30}/)[\w-]{16,}")
+"""Where Telegram, Slack and Discord put their tokens."""
+
 
 def secrets_in(settings: Iterable[tuple[str, str]], also_named: Container[str] = ()) -> set[str]:
     """In headers, variables or a query: values whose names say they are secret, and URLs' passwords."""
@@ -64,3 +72,25 @@ def mask_value(value: Any, secrets: tuple[str, ...]) -> Any:
     if isinstance(value, list):
         return [mask_value(item, secrets) for item in value]
     return MASK if isinstance(value, int) and str(value) in secrets else value
+
+
+def mask_bytes(data: bytes, secrets: tuple[str, ...]) -> bytes:
+    """`data` without the given spellings."""
+    for secret in secrets:
+        data = data.replace(secret.encode(errors="replace"), MASK.encode())
+    return data
+
+
+def mask_urls(text: str) -> str:
+    """`text` without what looks secret in its URLs. This covers keys that only the tool's code knows."""
+    text = _URL_LOGIN.sub(lambda login: f"://{login[1] or ''}{MASK}@", text)
+    text = _TOKEN_IN_PATH.sub(rf"\1{MASK}", text)
+    return _QUERY_FIELD.sub(_masked_field, text)
+
+
+def _masked_field(field: re.Match[str]) -> str:
+    name, value = unquote(field[1]), field[2]
+    is_secret = _SECRET_NAME.search(name) or name.lower() in _SECRET_FIELDS or _RANDOM.fullmatch(value)
+    if is_secret or _SECRET_NAME.search(unquote(value).partition("?")[2]):  # A URL within the URL.
+        return f"{field[1]}={MASK}"
+    return field[0]

@@ -5,7 +5,11 @@ from typing import Any, Literal
 
 import msgspec
 
-from toolfleet_registry.context import StateChanges
+from toolfleet_registry.context import RunContext, StateChanges
+from toolfleet_registry.errors import ToolAuthRequired, ToolError
+from toolfleet_registry.execution.error_text import describe
+from toolfleet_registry.execution.materializing import materialize
+from toolfleet_registry.execution.rendering import Materialized, Rendered, ToolOutput, render
 from toolfleet_registry.limits import MAX_CRASHES
 from toolfleet_registry.media import Media
 from toolfleet_registry.results import Status
@@ -32,6 +36,60 @@ class Outcome(msgspec.Struct):
     digest: str | None = None
     """Of the arguments that were paused, or that passed the gate."""
     media: tuple[Media, ...] = ()
+
+
+def returned(value: Any, ctx: RunContext) -> Outcome:
+    """The tool's body gave `value`."""
+    limit = ctx.max_result_bytes
+    value = materialize(value, limit)
+    if type(value) is Materialized and value.problem:
+        return unusable(f"its result {value.problem}", ctx)
+    result = render(value, ctx.secrets, limit)
+    changes = ctx.state_changes()
+    return Outcome(
+        "ok", result.content, result.value, result.truncated, True, changes=changes, media=result.media
+    )
+
+
+def unusable(problem: str, ctx: RunContext) -> Outcome:
+    """The tool's body finished, so it is not retried, but what it gave can't be kept."""
+    text = render(f"Error: the tool ran, but {problem}.", ctx.secrets, ctx.max_result_bytes)
+    return Outcome("error", text.content, truncated=text.truncated, ran=True)
+
+
+def failed(error: BaseException, ctx: RunContext, retry_in: float | None = None) -> Outcome:
+    """The attempt raised `error`. `retry_in` is what the policy allows, which a `ToolError` can change."""
+    value = None
+    if isinstance(error, ToolError):
+        value = error.value
+        if not error.retry:
+            retry_in = None
+        elif retry_in is not None and error.retry_after is not None:
+            retry_in = error.retry_after
+    result = _explained(f"Error: {describe(error)}", value, ctx)
+    return Outcome(
+        "error",
+        result.content,
+        result.value,
+        result.truncated,
+        True,
+        retry_in,
+        error=error,
+        media=result.media,
+    )
+
+
+def auth_required(error: ToolAuthRequired, ctx: RunContext, ran: bool) -> Outcome:
+    """A person must give consent first."""
+    consent = {"consent_url": error.consent_url, "scopes": error.scopes}
+    result = _explained(error.as_model_error(), consent, ctx)
+    return Outcome("auth_required", result.content, result.value, result.truncated, ran)
+
+
+def _explained(text: str, value: Any, ctx: RunContext) -> Rendered:
+    """A failure's text, with its value if that has a JSON form."""
+    output = materialize(ToolOutput(text, value), ctx.max_result_bytes)
+    return render(Materialized(content=text) if output.problem else output, ctx.secrets, ctx.max_result_bytes)
 
 
 def invalid(problem: object) -> Outcome:

@@ -1,5 +1,6 @@
-"""Turns what a tool returned into text for the model and JSON for the caller."""
+"""Turns a tool's result into text for the model and JSON for the caller: masked, and within the limit."""
 
+import base64
 import json
 import reprlib
 from collections.abc import Sequence
@@ -10,10 +11,41 @@ from typing import Any
 import msgspec
 from pydantic_core import from_json, to_json
 
-from toolfleet_registry.masking import mask_text, mask_value
+from toolfleet_registry.masking import mask_bytes, mask_text, mask_value
 from toolfleet_registry.media import Media
 
-_CUT = "\n[truncated: the result was {} bytes]"
+CUT_STRING = "…[truncated]"
+"""Ends a string that was cut inside a value."""
+
+_CUT_TEXT = "\n[truncated: the result was {} bytes]"
+_CUT_DATA = "\n[truncated: the result was over {} bytes, and this is its beginning]"
+_encode = msgspec.json.Encoder().encode
+
+
+@dataclass(frozen=True, slots=True)
+class ToolOutput:
+    """Return this from a tool to give the model one text and the caller another value."""
+
+    content: str
+    value: Any = None
+    truncated: bool = False
+    media: Sequence[Media] = ()
+    """A note for each follows the content."""
+
+
+@dataclass(frozen=True, slots=True)
+class Materialized:
+    """What a tool returned, read into JSON's own types."""
+
+    data: Any = None
+    content: str | None = None
+    """None where the data's JSON is the content."""
+    cut: bool = False
+    media: tuple[Media, ...] = ()
+    binaries: tuple[bytes, ...] = ()
+    """The bytes that `data` holds as base64, where masking would not see a secret."""
+    problem: str | None = None
+    """Why there is no data. It completes the words "the result"."""
 
 
 class Rendered(msgspec.Struct):
@@ -30,19 +62,8 @@ class Rendered(msgspec.Struct):
         return iter((self.content, self.value, self.truncated))
 
 
-@dataclass(frozen=True, slots=True)
-class ToolOutput:
-    """Return this from a tool to give the model one text and the caller another value."""
-
-    content: str
-    value: Any = None
-    truncated: bool = False
-    media: Sequence[Media] = ()
-    """A note for each follows the content."""
-
-
 def to_wire(value: Any) -> bytes:
-    """Any value as JSON. The tool has run by now, so an odd value becomes text, never a failure."""
+    """Any value as JSON, with text for what has no JSON form. A result is materialized first instead."""
     try:
         return to_json(value, inf_nan_mode="strings", fallback=str)
     except Exception:
@@ -54,7 +75,7 @@ def to_wire(value: Any) -> bytes:
 
 
 def portable(value: Any) -> Any:
-    """A plain copy that renders as `value` does."""
+    """A copy made of JSON's own types."""
     if isinstance(value, ToolOutput):
         return ToolOutput(value.content, portable(value.value), value.truncated)
     return value if isinstance(value, str) else json.loads(to_wire(value))
@@ -62,39 +83,32 @@ def portable(value: Any) -> Any:
 
 def masked_json(value: Any, secrets: tuple[str, ...]) -> bytes:
     """`value` as JSON, without secrets."""
-    encoded = to_wire(value)
-    if secrets and any(to_wire(secret)[1:-1] in encoded for secret in secrets):
-        return to_wire(mask_value(json.loads(encoded), secrets))
-    return encoded
+    return _masked(to_wire(value), secrets)
 
 
 def render(value: Any, secrets: tuple[str, ...], limit: int) -> Rendered:
-    """Mask, then cut to `limit` bytes, so that a cut never leaves half a secret."""
+    """What `materialize` gave, masked and then cut to `limit` bytes, so no cut leaves half a secret."""
     if value is None:
         return Rendered("", b"null")
-    if isinstance(value, Media):
-        return Rendered(value.note, b"", media=(value,))
-    if isinstance(value, ToolOutput):
-        media = tuple(value.media)
-        content, _, cut = render(
-            "\n".join(filter(None, [str(value.content), *(m.note for m in media)])), secrets, limit
-        )
-        encoded = b"" if value.value is value.content else masked_json(value.value, secrets)
-        return (
-            Rendered(content, b"null", True, media)
-            if len(encoded) > limit
-            else Rendered(content, encoded, cut or value.truncated, media)
-        )
     if isinstance(value, str):
-        encoded = mask_text(value, secrets).encode(errors="replace")
+        return _render_text(value, secrets, limit)
+    if type(value) is ToolOutput:  # TRANSITION
+        value = Materialized(portable(value.value), str(value.content), value.truncated, tuple(value.media))
+    if type(value) is not Materialized:
+        return _render_data(value, secrets, limit)
+    media = value.media
+    if secrets:
+        media = tuple(_masked_media(each, secrets) for each in media)
+        tainted = [raw for raw in value.binaries if mask_bytes(raw, secrets) != raw]
+        secrets = (*(base64.b64encode(raw).decode() for raw in tainted), *secrets)
+    if value.content is None:
+        rendered = _render_data(value.data, secrets, limit, value.cut)
     else:
-        encoded = masked_json(value, secrets)
-        if len(encoded) <= limit:
-            return Rendered(None, encoded)
-    if len(encoded) <= limit:
-        return Rendered(encoded.decode(), b"")
-    mark = _CUT.format(len(encoded))
-    return Rendered(encoded[: max(0, limit - len(mark))].decode(errors="ignore") + mark, b"", True)
+        rendered = _render_text(value.content, secrets, limit)
+        if value.data != value.content:
+            data = _render_data(value.data, secrets, limit)
+            rendered.value, rendered.truncated = data.value, rendered.truncated or data.truncated
+    return Rendered(rendered.content, rendered.value, rendered.truncated or value.cut, media)
 
 
 def read_rendered(content: str | None, encoded: bytes | msgspec.Raw) -> tuple[str, Any]:
@@ -107,3 +121,75 @@ def read_rendered(content: str | None, encoded: bytes | msgspec.Raw) -> tuple[st
         return content, msgspec.json.decode(encoded)
     except (msgspec.DecodeError, RecursionError):  # An integer of thousands of digits, say.
         return content, content
+
+
+def _render_text(text: str, secrets: tuple[str, ...], limit: int) -> Rendered:
+    encoded = mask_text(text, secrets).encode(errors="replace")
+    if len(encoded) <= limit:
+        return Rendered(encoded.decode(), b"")
+    mark = _CUT_TEXT.format(len(encoded))
+    return Rendered(encoded[: max(0, limit - len(mark))].decode(errors="ignore") + mark, b"", True)
+
+
+def _render_data(data: Any, secrets: tuple[str, ...], limit: int, cut: bool = False) -> Rendered:
+    try:
+        encoded = _encode(data)
+        if b"null" in encoded:  # Perhaps a NaN, which must stay apart from None.
+            encoded = to_wire(data)
+    except (ValueError, TypeError):  # A lone surrogate, or an integer of thousands of digits.
+        encoded = to_wire(data)
+    if secrets:
+        encoded = _masked(encoded, secrets)
+    if len(encoded) <= limit and not cut:
+        return Rendered(None, encoded)
+    mark = _CUT_DATA.format(limit)
+    encoded = _beginning(encoded, limit - len(mark))
+    return Rendered(encoded.decode() + mark, encoded, True)
+
+
+def _masked(encoded: bytes, secrets: tuple[str, ...]) -> bytes:
+    if any(to_wire(secret)[1:-1] in encoded for secret in secrets):
+        return to_wire(mask_value(from_json(encoded), secrets))
+    return encoded
+
+
+def _masked_media(media: Media, secrets: tuple[str, ...]) -> Media:
+    changes: dict[str, Any] = {"data": mask_bytes(media.data, secrets)}
+    if name := getattr(media, "name", None):
+        changes["name"] = mask_text(name, secrets)
+    return msgspec.structs.replace(media, **changes)
+
+
+def _beginning(encoded: bytes, room: int) -> bytes:
+    """Valid JSON of the same type, in `room` bytes. A list keeps whole items, unless its first is too big."""
+    if len(encoded) <= room:
+        return encoded
+    if encoded.startswith(b'"'):
+        return _string_beginning(encoded, room)
+    if encoded.startswith(b"["):
+        members = ((b"", item) for item in msgspec.json.decode(encoded, type=list[msgspec.Raw]))
+    elif encoded.startswith(b"{"):
+        fields = msgspec.json.decode(encoded, type=dict[str, msgspec.Raw])
+        members = ((_encode(name) + b":", item) for name, item in fields.items())
+    else:
+        return encoded  # Part of a number would be another number.
+    kept: list[bytes] = []
+    room -= 2
+    for label, item in members:
+        room -= len(label)
+        if len(item) > room:
+            if label or not kept:
+                part = _beginning(bytes(item), room)
+                kept += [label + part] if 2 < len(part) <= room else []
+            break
+        kept.append(label + bytes(item))
+        room -= len(item) + 1
+    return encoded[:1] + b",".join(kept) + encoded[-1:]
+
+
+def _string_beginning(encoded: bytes, room: int) -> bytes:
+    ending = _encode(CUT_STRING)[1:]
+    for end in range(room - len(ending), 1, -1):
+        with suppress(ValueError, msgspec.DecodeError):  # The cut is inside a character or an escape.
+            return _encode(msgspec.json.decode(encoded[:end] + ending))
+    return _encode(CUT_STRING)

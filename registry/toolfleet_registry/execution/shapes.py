@@ -1,0 +1,207 @@
+"""Recognises other libraries' values by their attributes, so that none of them is imported."""
+
+import dataclasses
+import datetime
+import io
+import ipaddress
+import json
+import os
+import re
+from collections import UserString
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from decimal import Decimal
+from enum import Enum
+from fractions import Fraction
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+from uuid import UUID
+
+import msgspec
+from pydantic_core import PydanticSerializationError, from_json, to_jsonable_python
+
+ROWS_PER_FETCH = 1000
+
+_WRITTEN_BY_PYDANTIC = (datetime.date, datetime.time, datetime.timedelta, re.Pattern, complex)
+_WRITTEN_AS_TEXT = (Decimal, UUID, Fraction, UserString, datetime.tzinfo)
+_NETWORKS = (ipaddress.IPv4Network, ipaddress.IPv6Network)
+_NAMES_OF_TEXT = frozenset({"ObjectId", "URL", "__proxy__"})
+"""MongoDB's ids, the URLs of httpx and yarl, and Django's lazy translations."""
+_NAMES_OF_MISSING = frozenset({"NAType", "NaTType"})
+
+
+class NoJsonForm(Exception):
+    """A value that JSON can't hold. The message says which."""
+
+
+class Fields(NamedTuple):
+    """An object's names and values, which may be read lazily and may repeat a name."""
+
+    pairs: Iterable[tuple[Any, Any]]
+
+
+class Items(NamedTuple):
+    """An array's values, which may be read lazily and may never end."""
+
+    values: Iterable[Any]
+
+
+def unwrap(value: Any, most_bytes: int, convert: Callable[[Any], Any]) -> Any:
+    """One step towards JSON: `Fields`, `Items` or a simpler value. Serialisers call `convert` for help."""
+    kind = type(value)
+    if isinstance(value, Enum):
+        return value.value
+    if kind.__name__ in _NAMES_OF_MISSING:
+        return None
+    if hasattr(kind, "dtype") and hasattr(kind, "ndim") and hasattr(kind, "tolist"):
+        return _series(value) if hasattr(kind, "iloc") else _array(value)
+    if isinstance(value, str):
+        return str.__str__(value)  # A subclass's own `__str__` may give a label.
+    if isinstance(value, int | float):
+        return int(value) if isinstance(value, int) else float(value)
+    if isinstance(value, _WRITTEN_BY_PYDANTIC):
+        return to_jsonable_python(value)
+    if isinstance(value, _WRITTEN_AS_TEXT + _NETWORKS) or kind.__name__ in _NAMES_OF_TEXT:
+        return str(value)
+    if isinstance(value, os.PathLike):
+        return os.fsdecode(value)
+    if isinstance(value, io.IOBase):
+        return value.read(most_bytes + 1)  # type: ignore[call-arg]
+    if isinstance(value, type):
+        raise NoJsonForm(f"the class {value.__qualname__}")
+    for read in (_model, _row, _record, _collection):
+        if (found := read(value, convert)) is not NotImplemented:
+            return found
+    try:
+        return to_jsonable_python(value)  # Addresses, and Pydantic's URLs and secrets.
+    except PydanticSerializationError:
+        raise NoJsonForm(f"a value of type {kind.__qualname__}") from None
+
+
+def is_unread_queryset(value: Any) -> bool:
+    """Whether it is a Django queryset that plain iteration would fetch whole."""
+    return hasattr(type(value), "aiterator") and getattr(value, "_result_cache", None) is None
+
+
+def _model(value: Any, convert: Callable[[Any], Any]) -> Any:
+    """Classes that say how they are serialised."""
+    kind = type(value)
+    if hasattr(kind, "__pydantic_serializer__"):
+        return _pydantic_model(value, convert)
+    if hasattr(kind, "__json_encoder__"):  # Pydantic 1.
+        return json.loads(value.json(by_alias=True))
+    if isinstance(value, msgspec.Struct):
+        return msgspec.to_builtins(value, builtin_types=(bytes, bytearray), enc_hook=convert)
+    return NotImplemented
+
+
+def _pydantic_model(model: Any, convert: Callable[[Any], Any]) -> Any:
+    serializer = model.__pydantic_serializer__
+    config = getattr(model, "model_config", None) or getattr(model, "__pydantic_config__", {})
+    by_alias = config.get("serialize_by_alias", True)
+    fields = getattr(model, "__dict__", {})
+
+    def as_json(**selection: set[str]) -> Any:
+        return from_json(serializer.to_json(model, by_alias=by_alias, fallback=convert, **selection))
+
+    # Pydantic would read an iterator to its end, and can't write bytes that aren't text.
+    left_to_us = {name for name, value in fields.items() if isinstance(value, Iterator)}
+    if not left_to_us:
+        try:
+            return as_json()
+        except PydanticSerializationError:
+            if "root" in fields and getattr(model, "__pydantic_root_model__", False):
+                return serializer.to_python(model, by_alias=by_alias)
+    for name in fields.keys() - left_to_us:
+        try:
+            as_json(include={name})
+        except PydanticSerializationError:
+            left_to_us.add(name)
+    return as_json(exclude=left_to_us) | serializer.to_python(model, by_alias=by_alias, include=left_to_us)
+
+
+def _row(value: Any, _: object) -> Any:
+    """A database's row, as its own columns. Relations and deferred columns would each cost a query."""
+    if hasattr(value.__class__, "get_deferred_fields"):  # Django. `request.user` is a proxy.
+        deferred = value.get_deferred_fields()
+        names = [field.attname for field in value._meta.concrete_fields if field.attname not in deferred]
+        return Fields((name, getattr(value, name)) for name in names)
+    kind = type(value)
+    if hasattr(kind, "url") and hasattr(kind, "chunks"):  # What Django's FileField holds.
+        return value.name or None
+    if hasattr(kind, "_sa_class_manager"):  # SQLAlchemy's ORM.
+        state = value._sa_instance_state
+        unasked = state.unloaded - state.expired_attributes if state.has_identity else ()
+        names = [column.key for column in state.mapper.column_attrs if column.key not in unasked]
+        return Fields((name, getattr(value, name)) for name in names)
+    if hasattr(kind, "_mapping") and hasattr(kind, "_fields"):  # SQLAlchemy's Row.
+        return Fields(zip(value._fields, value, strict=False))
+    if kind.__name__ in ("Row", "Record") and hasattr(kind, "keys") and not isinstance(value, Mapping):
+        # sqlite3 and asyncpg. By position, since a join can repeat a column's name.
+        return Fields((name, value[position]) for position, name in enumerate(value.keys()))
+    return NotImplemented
+
+
+def _record(value: Any, _: object) -> Any:
+    if dataclasses.is_dataclass(value):
+        return Fields((field.name, getattr(value, field.name)) for field in dataclasses.fields(value))
+    if hasattr(type(value), "__attrs_attrs__"):
+        return Fields((field.name, getattr(value, field.name)) for field in value.__attrs_attrs__)
+    return vars(value) if isinstance(value, SimpleNamespace) else NotImplemented
+
+
+def _collection(value: Any, _: object) -> Any:
+    kind = type(value)
+    if hasattr(kind, "itertuples"):
+        return _data_frame(value)
+    if hasattr(kind, "iter_rows") and hasattr(kind, "columns") and hasattr(kind, "schema"):  # Polars.
+        return Items(value.iter_rows(named=True))
+    if hasattr(kind, "to_pylist"):  # Arrow.
+        return value.to_pylist()
+    if isinstance(value, Mapping):
+        return Fields(value.items())
+    if hasattr(kind, "keys") and hasattr(kind, "__getitem__"):
+        return Fields((name, value[name]) for name in value.keys())  # noqa: SIM118
+    if is_unread_queryset(value):
+        return Items(value.iterator(chunk_size=ROWS_PER_FETCH))
+    if isinstance(value, Iterable):
+        return Items(value)
+    return value.to_dict() if hasattr(kind, "to_dict") else NotImplemented
+
+
+def _array(array: Any) -> Any:
+    """numpy's arrays and scalars, and what imitates them."""
+    if array.ndim:
+        return Items(getattr(array, "A", array))  # The rows of a matrix are matrices again.
+    code = getattr(array.dtype, "kind", "")
+    if names := getattr(array.dtype, "names", None):
+        return Fields((name, array[name]) for name in names)
+    if (simple := array.tolist()) is None:
+        return None
+    if code == "M":
+        return str(array)  # `tolist` gives nanoseconds as a bare number.
+    if code == "m":
+        return array.astype("timedelta64[us]").tolist()
+    return float(str(array)) if code == "f" else simple  # A float32's 0.1 stays 0.1.
+
+
+def _series(series: Any) -> Fields | Items:
+    cells = map(_cell, series)
+    return Items(cells) if _only_counts(series.index) else Fields(zip(series.index, cells, strict=True))
+
+
+def _data_frame(frame: Any) -> Items:
+    if not _only_counts(frame.index):
+        frame = frame.reset_index(allow_duplicates=True)
+    names = list(frame.columns)
+    rows = frame.itertuples(index=False, name=None)
+    return Items(Fields(zip(names, map(_cell, row), strict=True)) for row in rows)
+
+
+def _only_counts(index: Any) -> bool:
+    """Whether a pandas index is the default one, which holds no data."""
+    return hasattr(index, "step") and index.name is None
+
+
+def _cell(value: Any) -> Any:
+    """pandas writes a missing value as NaN."""
+    return None if isinstance(value, float) and value != value else value

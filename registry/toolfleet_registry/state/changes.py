@@ -1,0 +1,161 @@
+"""Finds what a call did to its copy of the state."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal, NamedTuple
+
+from toolfleet_registry.state.copies import MISSING, DictCopy, ListCopy
+
+Path = tuple[Any, ...]
+"""Keys of dicts, and `[position]` for an item of a list as the batch was given it."""
+
+_DICTS = (dict, DictCopy)
+_LISTS = (list, ListCopy)
+
+
+class Edit(NamedTuple):
+    """One change. `ensure` gives a place its starting value, unless an earlier call has."""
+
+    action: Literal["set", "remove", "append", "ensure"]
+    path: Path
+    value: Any = None
+
+
+class StateChanges(NamedTuple):
+    """What one call changed. In Redis it is a JSON array, which may end before `edits`."""
+
+    written: dict[str, Any]
+    """Top-level keys that were replaced whole."""
+    removed: list[str]
+    edits: Sequence[Edit] = ()
+    """Everything else."""
+
+
+def find_changes(given: dict[str, Any], state: dict[str, Any]) -> StateChanges | None:
+    """How `state` differs from `given`, if at all."""
+    written, removed, edits = {}, [], []
+    for edit in _dict_edits(given, state, (), is_new=False):
+        if len(edit.path) > 1 or edit.action in ("append", "ensure"):
+            edits.append(edit)
+        elif edit.action == "set":
+            written[edit.path[0]] = edit.value
+        else:
+            removed.append(edit.path[0])
+    return StateChanges(written, removed, edits) if written or removed or edits else None
+
+
+def _edits(old: Any, new: Any, path: Path, is_new: bool) -> Iterator[Edit]:
+    """`is_new` says that `old` is a starting value of this call's own, and not part of the given state."""
+    if type(old) in _DICTS and type(new) in _DICTS:
+        yield from _dict_edits(old, new, path, is_new)
+    elif type(old) in _LISTS and type(new) in _LISTS:
+        edits = _list_edits(old, _stored(new), path)
+        # Positions mean something only in a list that every call was given.
+        if edits is None or (is_new and any(edit.path != path for edit in edits)):
+            edits = [Edit("set", path, new)]
+        yield from edits
+    elif not _same(old, new):
+        yield Edit("set", path, new)
+
+
+def _dict_edits(old: dict[Any, Any], new: dict[Any, Any], path: Path, is_new: bool) -> Iterator[Edit]:
+    initial, overwritten = (new.initial, new.overwritten) if isinstance(new, DictCopy) else ({}, set())
+    for key, value in dict.items(new):
+        before = dict.get(old, key, MISSING)
+        if value is before:
+            continue
+        here = (*path, key)
+        if key in overwritten:
+            if not _same(before, value):
+                yield Edit("set", here, value)
+        elif key in initial:
+            yield from _started(initial[key], value, here)
+        elif before is not MISSING:
+            yield from _edits(before, value, here, is_new)
+        elif is_new and type(value) in _DICTS + _LISTS:  # As after `setdefault(…, {}).setdefault(…, [])`.
+            yield from _started({} if type(value) in _DICTS else [], value, here)
+        else:
+            yield Edit("set", here, value)
+    yield from (Edit("remove", (*path, key)) for key in old if not dict.__contains__(new, key))
+
+
+def _started(initial: Any, value: Any, path: Path) -> list[Edit]:
+    edits = list(_edits(initial, value, path, is_new=True))
+    if edits and edits[0].action == "set" and edits[0].path == path:
+        return edits
+    return [*_ensured(initial, path), *edits]
+
+
+def _ensured(value: Any, path: Path) -> Iterator[Edit]:
+    is_dict = type(value) is dict
+    yield Edit("ensure", path, {} if is_dict else value)
+    for key, item in value.items() if is_dict else ():
+        yield from _ensured(item, (*path, key))
+
+
+def _list_edits(old: list[Any], new: list[Any], path: Path) -> list[Edit] | None:
+    """None where items were inserted or moved, or all were replaced, which can't be merged."""
+    edits = _edits_in_place(old, new, path) if len(old) == len(new) else None
+    return _removals_and_appends(old, new, path) if edits is None else edits
+
+
+def _edits_in_place(old: list[Any], new: list[Any], path: Path) -> list[Edit] | None:
+    replaced = [position for position, item in enumerate(old) if not _is_from(item, new[position])]
+    if _overlap([old[position] for position in replaced], [new[position] for position in replaced]):
+        return None
+    edits: list[Edit] = []
+    for position, (before, item) in enumerate(zip(old, new, strict=True)):
+        if before is not item:
+            edits += _edits(before, item, (*path, [position]), is_new=False)
+    return edits
+
+
+def _removals_and_appends(old: list[Any], new: list[Any], path: Path) -> list[Edit] | None:
+    edits: list[Edit] = []
+    gone, kept = [], 0
+    for position, item in enumerate(old):
+        if kept < len(new) and _is_from(item, new[kept]):
+            if item is not new[kept]:
+                edits += _edits(item, new[kept], (*path, [position]), is_new=False)
+            kept += 1
+        else:
+            gone.append(item)
+            edits.append(Edit("remove", (*path, [position])))
+    added = new[kept:]
+    if gone and added and (not kept or _overlap(gone, added)):
+        return None
+    return [*edits, Edit("append", path, added)] if added else edits
+
+
+def _is_from(old: Any, new: Any) -> bool:
+    """Whether `new` is the item `old`, perhaps changed in place."""
+    return new.source is old if isinstance(new, DictCopy) else _same(old, new)
+
+
+def _overlap(old: list[Any], new: list[Any]) -> bool:
+    """Whether any of the `new` items is one of the `old`, which means that it moved."""
+    return bool(old and new) and not set(map(_fingerprint, old)).isdisjoint(map(_fingerprint, new))
+
+
+def _fingerprint(item: Any) -> Any:
+    item = item.source if isinstance(item, DictCopy) else item
+    return item if isinstance(item, int) else repr(item)
+
+
+def _stored(items: list[Any]) -> list[Any]:
+    """Its items as they are, without the copying that reading them would cause."""
+    return list.copy(items)
+
+
+def _same(old: Any, new: Any) -> bool:
+    """Equal, and of the same types throughout: 1 is not True."""
+    if old is new:
+        return True
+    if type(old) in _DICTS and type(new) in _DICTS:
+        pairs = dict.items(new)
+        return len(old) == len(new) and all(_same(dict.get(old, key, MISSING), item) for key, item in pairs)
+    if type(old) in _LISTS and type(new) in _LISTS:
+        return len(old) == len(new) and all(map(_same, old, _stored(new)))
+    try:
+        return type(old) is type(new) and bool(old == new)
+    except Exception:  # Such as numpy's arrays, in the state of a batch that runs in process.
+        return False

@@ -1,0 +1,96 @@
+"""Merges the changes of a batch's calls, which all started from the same state."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from toolfleet_registry.state.changes import Edit, StateChanges
+from toolfleet_registry.state.copies import MISSING
+
+
+def apply_changes(state: dict[str, Any], *changes: Sequence[Any]) -> None:
+    """Merge all of a batch's `StateChanges`, or their JSON arrays, into `state`, in call order.
+
+    Only `state` itself is changed. The values in it, which others may hold too, are replaced by copies.
+    """
+    edits: dict[str, list[Edit]] = defaultdict(list)
+    for each in changes:
+        written, removed, others = StateChanges(*each)
+        for key, value in written.items():
+            edits[key].append(Edit("set", (key,), value))
+        for key in removed:
+            edits[key].append(Edit("remove", (key,)))
+        for edit in map(Edit._make, others):
+            edits[edit.path[0]].append(edit)
+    for key, its_edits in edits.items():
+        original = state.get(key, MISSING)
+        if (value := _merged(original, original, its_edits, 1)) is MISSING:
+            state.pop(key, None)
+        else:
+            state[key] = value
+
+
+def _merged(original: Any, value: Any, edits: list[Edit], depth: int) -> Any:
+    """One place after its edits. `value` is what it holds now, and `original` what the batch was given."""
+    place = _Place(original, value, depth)
+    for edit in edits:
+        place.apply(edit)
+    return place.finish()
+
+
+class _Place:
+    def __init__(self, original: Any, value: Any, depth: int) -> None:
+        self._original = original
+        self._depth = depth
+        self._start_from(value)
+
+    def _start_from(self, value: Any) -> None:
+        self._value = value
+        self._within: dict[Any, list[Edit]] = defaultdict(list)
+        self._appended: list[Any] = []
+
+    def apply(self, edit: Edit) -> None:
+        if len(edit.path) > self._depth:
+            self._apply_within(edit)
+        elif edit.action == "append":
+            if not isinstance(self._value, list):
+                self._start_from([])
+            self._appended += edit.value
+        elif edit.action == "ensure":
+            self._ensure(edit.value)
+        else:
+            self._start_from(edit.value if edit.action == "set" else MISSING)
+
+    def _apply_within(self, edit: Edit) -> None:
+        # If an earlier call replaced or removed what this one edits, the later call wins.
+        step, original = edit.path[self._depth], self._original
+        if not isinstance(step, list):
+            if not isinstance(self._value, dict):
+                self._start_from(original if isinstance(original, dict) else {})
+            self._within[step].append(edit)
+        elif isinstance(original, list) and step[0] < len(original):
+            if self._value is not original:
+                self._start_from(original)
+            self._within[step[0]].append(edit)
+
+    def _ensure(self, initial: Any) -> None:
+        kind = next((kind for kind in (dict, list) if isinstance(initial, kind)), object)
+        if self._value is MISSING or not isinstance(self._value, kind):
+            self._start_from(initial)
+        elif kind is list and initial and [*self._value, *self._appended][: len(initial)] != initial:
+            self._appended += initial
+
+    def finish(self) -> Any:
+        value, depth = self._value, self._depth + 1
+        if not (self._within or self._appended):
+            return value
+        if isinstance(value, list):
+            items = list(value)
+            for position, edits in self._within.items():
+                items[position] = _merged(items[position], items[position], edits, depth)
+            return [item for item in items if item is not MISSING] + self._appended
+        originals = self._original if isinstance(self._original, dict) else {}
+        fields = dict(value)
+        for key, edits in self._within.items():
+            fields[key] = _merged(originals.get(key, MISSING), fields.get(key, MISSING), edits, depth)
+        return {key: item for key, item in fields.items() if item is not MISSING}
