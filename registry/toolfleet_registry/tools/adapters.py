@@ -6,23 +6,25 @@ from functools import cached_property
 from typing import Any, Unpack
 
 import msgspec
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from toolfleet_registry.context import RunContext
 from toolfleet_registry.errors import ToolError
 from toolfleet_registry.execution.rendering import ToolOutput, to_wire
 from toolfleet_registry.execution.threads import call_either, is_async
-from toolfleet_registry.tools.base import RESERVED, BaseTool, invalid_arguments, refuse_reserved
+from toolfleet_registry.tools.base import BaseTool
 from toolfleet_registry.tools.conditions import Step
+from toolfleet_registry.tools.conversion import follow_pointer
 from toolfleet_registry.tools.function import FunctionTool
 from toolfleet_registry.tools.policy import PolicyOptions
+from toolfleet_registry.tools.validation import RESERVED, ModelValidator, refuse_reserved
 
 
 class _Validated(dict[str, Any]):
     """Arguments as the tool's model reads them, which is what an approver must see."""
 
     given: dict[str, Any]
-    """As the call gave them. The framework validates again, and a validator must not apply twice."""
+    """As JSON, converted. The framework validates again, and a validator must not apply twice."""
 
 
 class _Adapter(BaseTool):
@@ -42,9 +44,12 @@ class _Adapter(BaseTool):
         )
         self.foreign = foreign
         self.stoppable = is_async(method)
+        self.blocking = not self.stoppable
         self._method = method
-        self._model = schema if isinstance(schema, type) and issubclass(schema, BaseModel) else None
         self._schema = {"type": "object", "properties": {}, **_json_schema(schema)}
+        self._model_validator = None
+        if isinstance(schema, type) and issubclass(schema, BaseModel):
+            self._model_validator = ModelValidator(schema.model_validate_json, self._legal_parameters())
         # Models ignore unknown fields, and LangChain would let one fill a parameter that it injects.
         self._closed = isinstance(schema, type) and not self._schema.get("additionalProperties")
 
@@ -52,16 +57,14 @@ class _Adapter(BaseTool):
         return self._schema
 
     def validate(self, encoded: bytes) -> dict[str, Any]:
-        given = msgspec.json.decode(encoded)
+        if self._model_validator is None:
+            arguments = given = super().validate(encoded)
+        else:
+            model, converted = self._model_validator.validate(encoded)
+            arguments = _Validated(model)
+            arguments.given = given = msgspec.json.decode(converted)
         refused = frozenset(given) if self._closed else RESERVED
-        refuse_reserved(given, refused.difference(self._schema["properties"]))
-        if self._model is None:
-            return super().validate(encoded)
-        try:
-            arguments = _Validated(self._model.model_validate(msgspec.json.decode(encoded)))
-        except ValidationError as error:
-            raise invalid_arguments((e["loc"], e["msg"]) for e in error.errors()) from None
-        arguments.given = given
+        refuse_reserved(given, refused.difference(self._defaults))
         return arguments
 
     async def invoke(self, ctx: RunContext, arguments: dict[str, Any]) -> Any:
@@ -175,4 +178,6 @@ def _json_schema(schema: Any) -> dict[str, Any]:
     """Of a dict, a Pydantic model or a Pydantic 1 model."""
     if not isinstance(schema, dict):
         schema = schema.model_json_schema() if hasattr(schema, "model_json_schema") else schema.schema()
+        if "$ref" in schema:  # A model that refers to itself.
+            schema |= follow_pointer(schema, schema.pop("$ref"))
     return dict(schema)

@@ -33,6 +33,7 @@ class AgentTool(BaseTool):
         super().__init__(f"call_{own_name}" if name is None else name, description, **policy)
         self.agent = agent
         self.stoppable = is_async(agent.run)
+        self.blocking = not self.stoppable
         signature = inspect.signature(agent.run)
         after_prompt = list(signature.parameters.values())[1:]
         self._forwarded = [parameter for parameter in after_prompt if parameter.name in _FORWARDED]

@@ -2,26 +2,23 @@
 
 import copy
 import dataclasses
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import cached_property
-from itertools import islice
 from typing import TYPE_CHECKING, Any, Protocol, Self, Unpack, runtime_checkable
 
-import msgspec
 from pydantic_core import to_json
 
 from toolfleet_registry.context import RunContext
-from toolfleet_registry.errors import InvalidCall
 from toolfleet_registry.limits import MAX_NAME_LENGTH
 from toolfleet_registry.masking import spellings
 from toolfleet_registry.tools.approvers import AllOf
 from toolfleet_registry.tools.digests import Uniqueness, digest_by_value
 from toolfleet_registry.tools.policy import DEFAULT_UNIQUE_SECONDS, Policy, PolicyOptions
+from toolfleet_registry.tools.repair import repair_schema
+from toolfleet_registry.tools.validation import SchemaValidator
+from toolfleet_registry.tools.validation import invalid_arguments as invalid_arguments
 
 Condition = bool | Callable[[RunContext], Any]
-
-RESERVED = frozenset({"ctx", "__ctx__", "__state__", "credential", "auth_headers"})
-_MOST_PROBLEMS = 10
 
 
 @runtime_checkable
@@ -55,6 +52,12 @@ class BaseTool(metaclass=_CheckedWhenBuilt):
     stoppable = True
     """False where the body goes on after its task is cancelled, as one in a thread does."""
 
+    blocking = False
+    """True where the body is a sync function.
+
+    The whole of `invoke` then runs in a thread, and may await nothing but `call_either`.
+    """
+
     retry_timeouts = True
     """False where an attempt that timed out may be repeated only if the tool is `idempotent`."""
 
@@ -63,6 +66,9 @@ class BaseTool(metaclass=_CheckedWhenBuilt):
 
     runs_in_child = False
     """Whether this kind can honour `process=True`."""
+
+    needs_repair = True
+    """False where `parameters` is always legal JSON Schema 2020-12."""
 
     conditions: tuple[Condition, ...] = ()
 
@@ -87,17 +93,16 @@ class BaseTool(metaclass=_CheckedWhenBuilt):
 
     def schema(self) -> dict[str, Any]:
         """The tool as OpenAI's chat API describes one."""
-        function = {"name": self.name, "description": self.description, "parameters": self.parameters()}
+        function = {
+            "name": self.name,
+            "description": self.description,
+            "parameters": self._legal_parameters(),
+        }
         return {"type": "function", "function": function}
 
     def validate(self, encoded: bytes) -> dict[str, Any]:
         """Turn a JSON object into the arguments for `invoke`, or raise `InvalidCall`."""
-        arguments: dict[str, Any] = msgspec.json.decode(encoded)
-        validator, reserved = self._validator
-        refuse_reserved(arguments, reserved)
-        if not validator.is_valid(arguments):
-            raise invalid_arguments((e.instance_path, e.message) for e in validator.iter_errors(arguments))
-        return arguments
+        return self._validator.validate(encoded)
 
     def uniqueness(self, arguments: dict[str, Any]) -> Uniqueness | None:
         """How a call with these validated arguments is told from others. None without `unique_by`."""
@@ -145,7 +150,7 @@ class BaseTool(metaclass=_CheckedWhenBuilt):
     @cached_property
     def _defaults(self) -> dict[str, Any]:
         """Each argument's default, or None."""
-        properties = self.parameters().get("properties", {})
+        properties = self._legal_parameters().get("properties", {})
         return {name: it.get("default") if isinstance(it, dict) else None for name, it in properties.items()}
 
     @cached_property
@@ -154,12 +159,13 @@ class BaseTool(metaclass=_CheckedWhenBuilt):
         return spellings(self.secrets)
 
     @cached_property
-    def _validator(self) -> tuple[Any, frozenset[str]]:
-        import jsonschema_rs
+    def _validator(self) -> SchemaValidator:
+        return SchemaValidator(self._legal_parameters())
 
-        schema = self.parameters()
-        validator = jsonschema_rs.validator_for(schema, retriever=_refuse_remote, validate_formats=False)
-        return validator, RESERVED.difference(schema.get("properties", ()))
+    def _legal_parameters(self) -> dict[str, Any]:
+        if not self.needs_repair:
+            return self.parameters()
+        return repair_schema(self.parameters()) | {"type": "object"}
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name}>"
@@ -179,25 +185,6 @@ class ProtocolTool(BaseTool):
 
     async def invoke(self, ctx: RunContext, arguments: dict[str, Any]) -> Any:
         return await self._tool.execute(ctx, **arguments)
-
-
-def invalid_arguments(problems: Iterable[tuple[Iterable[object], str]]) -> InvalidCall:
-    """One error from (path, message) pairs, short enough to hand to a model."""
-    lines = []
-    for path, message in islice(problems, _MOST_PROBLEMS):
-        line = f"{where}: {message}" if (where := ".".join(map(str, path))) else message
-        lines.append(line if len(line) <= 400 else f"{line[:200]}…{line[-200:]}")
-    return InvalidCall(f"invalid arguments: {'; '.join(lines)}")
-
-
-def refuse_reserved(arguments: dict[str, Any], reserved: frozenset[str]) -> None:
-    """Injected names are never a call's to set."""
-    if not reserved.isdisjoint(arguments):
-        raise invalid_arguments(([name], "unknown argument") for name in arguments if name in reserved)
-
-
-def _refuse_remote(uri: str) -> Any:
-    raise ValueError(f"remote references are not fetched: {uri}")
 
 
 def _checked_name(name: str) -> str:

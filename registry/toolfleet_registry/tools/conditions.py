@@ -1,6 +1,7 @@
 """Tools that are available only while a condition holds."""
 
 import copy
+import inspect
 import logging
 from collections.abc import Callable
 from typing import Any
@@ -35,15 +36,28 @@ class Step:
 
 def coerce_tool(item: Any) -> Tool:
     """A tool as it is, or a callable as a tool."""
-    if isinstance(item, BaseTool | Step | Tool):
-        return item
-    if hasattr(item, "args_schema"):
-        raise TypeError(f"{type(item).__name__} is another framework's tool; wrap it with adapt_tool()")
-    if callable(item):
-        from toolfleet_registry.tools.function import FunctionTool
+    from toolfleet_registry.tools.function import FunctionTool
+    from toolfleet_registry.tools.signature import lacks_receiver, source_of
 
+    method: Any = item.__func__ if inspect.ismethod(item) else None
+    if isinstance(method, FunctionTool):
+        # `@classmethod` over `@tool`. As a plain callable it would lose its policy.
+        item = method.__get__(item.__self__)
+    if not isinstance(item, BaseTool | Step | Tool):
+        if hasattr(item, "args_schema"):
+            raise TypeError(f"{type(item).__name__} is another framework's tool; wrap it with adapt_tool()")
+        if not callable(item):
+            raise TypeError(f"expected a function, a Tool or a Step, not a {type(item).__name__}")
+        if lacks_receiver(item):
+            raise _unbound(source_of(item).__name__)
         return FunctionTool(item)
-    raise TypeError(f"expected a function, a Tool or a Step, not a {type(item).__name__}")
+    if isinstance(item, FunctionTool) and item.unbound:
+        raise _unbound(item.name)
+    return item
+
+
+def _unbound(name: str) -> TypeError:
+    return TypeError(f"{name} is an unbound method; take it from an instance of its class")
 
 
 def runnable(tool: Tool) -> BaseTool:

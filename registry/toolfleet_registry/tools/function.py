@@ -1,113 +1,88 @@
 """Tools made from Python functions."""
 
+import copy
 import inspect
 from collections.abc import Callable
-from functools import partial
-from typing import Annotated, Any, NotRequired, Unpack, get_args, get_type_hints, overload
+from functools import cached_property, partial
+from types import MethodType
+from typing import Any, Concatenate, Generic, Protocol, Self, Unpack, overload
 
-import docstring_parser
-from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, ValidationError
-from pydantic.fields import FieldInfo
-from pydantic.json_schema import GenerateJsonSchema
-from typing_extensions import TypedDict
+from typing_extensions import ParamSpec, TypeVar
 
 from toolfleet_registry.context import RunContext
 from toolfleet_registry.execution.processes import Children
 from toolfleet_registry.execution.threads import call_either, is_async
-from toolfleet_registry.tools.base import RESERVED, BaseTool, invalid_arguments, refuse_reserved
-from toolfleet_registry.tools.credentials import as_headers
+from toolfleet_registry.tools.base import BaseTool
+from toolfleet_registry.tools.docstrings import read_docstring
 from toolfleet_registry.tools.policy import PolicyOptions
+from toolfleet_registry.tools.signature import INJECTED, hints_of, lacks_receiver, read_signature, source_of
+from toolfleet_registry.tools.validation import ModelValidator, refuse_reserved
 
-_INJECTED: dict[str, Callable[[RunContext], Any]] = {
-    "ctx": lambda ctx: ctx,
-    "__ctx__": lambda ctx: ctx,
-    "__state__": lambda ctx: ctx.state,
-    "credential": lambda ctx: ctx.credential,
-    "auth_headers": lambda ctx: as_headers(ctx.credential) if ctx.credential else {},
-}
-_NEED_AUTH = ("credential", "auth_headers")
+Params = ParamSpec("Params", default=...)
+Returned = TypeVar("Returned", default=Any, covariant=True)
+_Params = ParamSpec("_Params")
+_Returned = TypeVar("_Returned")
+_Receiver = TypeVar("_Receiver")
 
 
-class FunctionTool(BaseTool):
+class FunctionTool(BaseTool, Generic[Params, Returned]):
     """A sync or async function as a tool. Pydantic validates arguments against its signature."""
 
     runs_in_child = True
+    needs_repair = False
 
     def __init__(
         self,
-        function: Callable[..., Any],
+        function: Callable[Params, Returned],
         name: str | None = None,
         description: str | None = None,
         **policy: Unpack[PolicyOptions],
     ) -> None:
-        source = _source(function)
-        doc = docstring_parser.parse(inspect.getdoc(source) or "")
+        given: Any = function
+        function = given.__func__ if type(given) in (classmethod, staticmethod) else given
+        source = source_of(function)
         if name is None:
             name = getattr(function, "__name__", None) or source.__name__
             name = type(function).__name__ if name == "__call__" else name
-        super().__init__(
-            name, (doc.description or "").strip() if description is None else description, **policy
-        )
+        if description is None:
+            description = read_docstring(inspect.getdoc(source) or "").description
+        super().__init__(name, description, **policy)
         if inspect.isgeneratorfunction(source) or inspect.isasyncgenfunction(source):
             raise TypeError(f"{name} is a generator; a tool returns one result")
-        self.function = function
+        self.function: Callable[Params, Returned] = function
+        self._binds_to_class = isinstance(given, classmethod)
+        self._is_static = isinstance(given, staticmethod)
+        self.unbound = self._binds_to_class or (not self._is_static and lacks_receiver(function))
+        """Whether this is a method as its class holds it, which only `instance.method` makes callable."""
         self._is_async = is_async(function)
-        self._children = Children(function) if self.policy.process else None
-        self.stoppable = self._is_async or self.policy.process
-        self._read_signature(source, {param.arg_name: param.description for param in doc.params})
+        self._hints = hints_of(function)
+        self._prepare()
 
-    def _read_signature(self, source: Callable[..., Any], descriptions: dict[str, str | None]) -> None:
+    def _prepare(self) -> None:
+        """Set what depends on the policy."""
         try:
-            hints = get_type_hints(source, localns={"RunContext": RunContext}, include_extras=True)
-        except NameError as error:
-            raise TypeError(
-                f"{self.name}: an annotation can't be resolved from its module: {error}"
-            ) from None
-        bound = self.function.keywords if isinstance(self.function, partial) else {}
-        fields: dict[str, Any] = {}
-        self._injected: dict[str, str] = {}
-        self._positional: list[str] = []
-        self._open = False
-        for name, param in inspect.signature(self.function).parameters.items():
-            hint = hints.get(name, Any)
-            if param.kind is param.POSITIONAL_ONLY:
-                self._positional.append(name)
-            if param.kind is param.VAR_KEYWORD:
-                self._open = True
-            elif param.kind is param.VAR_POSITIONAL or name in bound:
-                continue
-            elif hint is RunContext or RunContext in get_args(hint):
-                self._injected[name] = "ctx"
-            elif name in _INJECTED and (self.policy.auth or name not in _NEED_AUTH):
-                self._injected[name] = name
-            else:
-                fields[name] = _field(hint, param.default, descriptions.get(name))
-        self._reserved = RESERVED.union(self._injected, bound).difference(fields)
-        arguments = TypedDict("Arguments", fields)  # type: ignore[misc]
-        config = ConfigDict(extra="allow" if self._open else "forbid", allow_inf_nan=False)
-        arguments.__pydantic_config__ = config  # type: ignore[attr-defined]
-        try:
-            self._adapter: TypeAdapter[Any] = TypeAdapter(arguments)
-        except PydanticUserError as error:
-            raise TypeError(
-                f"{self.name}: a parameter's type can't come from JSON: {error.message}"
-            ) from None
+            self._signature = read_signature(
+                self.function, self._hints, is_method=self.unbound, has_auth=bool(self.policy.auth)
+            )
+        except TypeError as error:
+            raise TypeError(f"{self.name}: {error}") from None
+        for cached in ("_model_validator", "_defaults"):
+            vars(self).pop(cached, None)
+        self._children = Children(self.function) if self.policy.process else None
+        self.stoppable = self._is_async or self.policy.process
+        self.blocking = not self.stoppable
 
     def parameters(self) -> dict[str, Any]:
-        schema = self._adapter.json_schema(schema_generator=_Untitled)
-        schema.pop("title", None)
-        return schema
+        return self._signature.json_schema()
+
+    @cached_property
+    def _model_validator(self) -> ModelValidator:
+        return ModelValidator(self._signature.adapter.validator.validate_json, self.parameters())
 
     def validate(self, encoded: bytes) -> dict[str, Any]:
-        try:
-            arguments: dict[str, Any] = self._adapter.validator.validate_json(encoded)
-        except ValidationError as error:
-            raise invalid_arguments(
-                (e["loc"], "unknown argument" if e["type"] == "extra_forbidden" else e["msg"])
-                for e in error.errors(include_url=False, include_input=False)
-            ) from None
-        if self._open:
-            refuse_reserved(arguments, self._reserved)
+        arguments: dict[str, Any] = self._model_validator.validate(encoded)[0]
+        if reserved := self._signature.reserved:
+            refuse_reserved(arguments, reserved)
         return arguments
 
     async def warm_up(self) -> None:
@@ -115,27 +90,63 @@ class FunctionTool(BaseTool):
             await self._children.warm_up()
 
     async def invoke(self, ctx: RunContext, arguments: dict[str, Any]) -> Any:
+        function: Callable[..., Any] = self.function
+        injected, positional = self._signature.injected, self._signature.positional
         if self._children:
-            return await self._children.run(ctx, arguments, self._injected, self._positional)
-        if self._is_async and not (self._injected or self._positional):
-            return await self.function(**arguments)
-        return await call_either(bind(self.function, ctx, arguments, self._injected, self._positional))
+            return await self._children.run(ctx, arguments, injected, positional)
+        if self._is_async and not (injected or positional):
+            return await function(**arguments)
+        return await call_either(bind(function, ctx, arguments, injected, positional))
 
     async def aclose(self) -> None:
         if self._children:
             self._children.close()
 
-    def replace(self, *, name: str | None = None, **policy: Unpack[PolicyOptions]) -> "FunctionTool":
-        # Built anew, because `auth` and `process` change how the signature is read and called.
-        changed = self._policy_as(name or self.name, policy)
-        options: Any = {field: getattr(changed, field) for field in PolicyOptions.__annotations__}
-        twin = FunctionTool(self.function, name or self.name, self.description, **options)
-        twin.conditions = self.conditions
+    def replace(self, *, name: str | None = None, **policy: Unpack[PolicyOptions]) -> Self:
+        twin = super().replace(name=name, **policy)
+        twin._prepare()
+        twin._check_policy()  # `auth` can turn an argument into an injected parameter.
         return twin
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: Params.args, **kwargs: Params.kwargs) -> Returned:
         """Call the plain function."""
         return self.function(*args, **kwargs)
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        # A method whose first parameter has an unusual name shows itself only now.
+        defined_here = getattr(self.function, "__qualname__", "") == f"{owner.__qualname__}.{name}"
+        if defined_here and not (self.unbound or self._is_static):
+            self.unbound = True
+            self._prepare()
+
+    @overload
+    def __get__(
+        self: "FunctionTool[Concatenate[type[_Receiver], _Params], _Returned]",
+        instance: _Receiver | None,
+        owner: type[_Receiver],
+        /,
+    ) -> "FunctionTool[_Params, _Returned]": ...
+    @overload
+    def __get__(self, instance: None, owner: type, /) -> Self: ...
+    @overload
+    def __get__(
+        self: "FunctionTool[Concatenate[_Receiver, _Params], _Returned]",
+        instance: _Receiver,
+        owner: type | None = None,
+        /,
+    ) -> "FunctionTool[_Params, _Returned]": ...
+    @overload
+    def __get__(self, instance: object, owner: type | None = None, /) -> Self: ...
+    def __get__(self, instance: Any, owner: Any = None, /) -> Any:
+        """Bind a method, as Python would have bound the plain function."""
+        receiver = (owner or type(instance)) if self._binds_to_class else instance
+        if receiver is None or not self.unbound:
+            return self
+        bound = copy.copy(self)
+        bound.function = MethodType(self.function, receiver)
+        bound.unbound = False
+        bound._children = Children(bound.function) if self.policy.process else None
+        return bound
 
 
 def bind(
@@ -146,47 +157,28 @@ def bind(
     positional: list[str],
 ) -> Callable[[], Any]:
     """`function` with a call's arguments and its injected parameters filled in."""
-    kwargs = arguments | {name: _INJECTED[what](ctx) for name, what in injected.items()}
+    kwargs = arguments | {name: INJECTED[what](ctx) for name, what in injected.items()}
     args = [kwargs.pop(name) for name in positional]
     return partial(function, *args, **kwargs)
 
 
-class _Untitled(GenerateJsonSchema):
-    def field_title_should_be_set(self, schema: Any) -> bool:
-        return False
-
-
-def _source(function: Callable[..., Any]) -> Callable[..., Any]:
-    """The function whose annotations and docstring describe a callable."""
-    while isinstance(function, partial):
-        function = function.func
-    if inspect.isroutine(function) or inspect.isclass(function) or hasattr(function, "__wrapped__"):
-        return function
-    return type(function).__call__
-
-
-def _field(hint: Any, default: Any, description: str | None) -> Any:
-    if description:
-        hint = Annotated[hint, Field(description=description)]
-    if default is inspect.Parameter.empty:
-        return hint
-    info = default if isinstance(default, FieldInfo) else Field(default=default)
-    return Annotated[hint, info] if info.is_required() else NotRequired[Annotated[hint, info]]
+class _Decorator(Protocol):
+    def __call__(self, function: Callable[_Params, _Returned], /) -> FunctionTool[_Params, _Returned]: ...
 
 
 @overload
 def tool(
-    function: Callable[..., Any],
+    function: Callable[_Params, _Returned],
     /,
     *,
     name: str | None = None,
     description: str | None = None,
     **policy: Unpack[PolicyOptions],
-) -> FunctionTool: ...
+) -> FunctionTool[_Params, _Returned]: ...
 @overload
 def tool(
     *, name: str | None = None, description: str | None = None, **policy: Unpack[PolicyOptions]
-) -> Callable[[Callable[..., Any]], FunctionTool]: ...
+) -> _Decorator: ...
 def tool(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
     """Make a function a tool: `@tool`, or `@tool(timeout=10, retries=2)`."""
     return partial(FunctionTool, **options) if function is None else FunctionTool(function, **options)

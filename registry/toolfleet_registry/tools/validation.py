@@ -1,0 +1,154 @@
+"""Checks a call's arguments: at once if they are valid as they stand, else after conversion."""
+
+import math
+import re
+from collections.abc import Callable, Iterable
+from itertools import islice
+from typing import Any
+
+import msgspec
+from pydantic_core import ValidationError
+
+from toolfleet_registry.errors import InvalidCall
+from toolfleet_registry.providers.argument_names import argument_stand_ins, restore_names
+from toolfleet_registry.tools.conversion import DATE_FORMATS, choices_of, convert, subschemas
+
+RESERVED = frozenset({"ctx", "__ctx__", "__state__", "credential", "auth_headers"})
+_MOST_PROBLEMS = 10
+
+
+class SchemaValidator:
+    """Validates against a legal JSON Schema."""
+
+    def __init__(self, schema: dict[str, Any]) -> None:
+        import jsonschema_rs
+
+        self._schema = schema
+        self._stand_ins = argument_stand_ins(schema)
+        self._reserved = RESERVED.difference(schema.get("properties", ()))
+        self._compiled = jsonschema_rs.Draft202012Validator(
+            schema, retriever=_refuse_remote, validate_formats=False
+        )
+        # JSON Schema counts 4.0 as an integer, but many servers do not.
+        has_integers = any(
+            "integer" in str(part.get("type")) or int in map(type, choices_of(part))
+            for part in subschemas(schema)
+        )
+        self._decode = msgspec.json.Decoder(float_hook=_fraction if has_integers else None).decode
+
+    def validate(self, encoded: bytes) -> dict[str, Any]:
+        """The arguments, or `InvalidCall`."""
+        try:
+            arguments: dict[str, Any] = self._decode(encoded)
+            if self._stand_ins:
+                arguments = restore_names(arguments, self._stand_ins)
+            if self._reserved.isdisjoint(arguments) and self._compiled.is_valid(arguments):
+                return arguments
+        except _WholeFloat:
+            arguments = msgspec.json.decode(encoded)
+        converted = convert(arguments, self._schema, self._stand_ins)
+        arguments = dict(converted.value)
+        refuse_reserved(arguments, self._reserved)
+        errors = islice(self._compiled.iter_errors(arguments), _MOST_PROBLEMS)
+        problems = [(error.instance_path, error.message) for error in errors] or [
+            (list(path), misfit.message) for path, misfit in converted.unclear().items()
+        ]
+        if problems:
+            raise invalid_arguments(problems)
+        return arguments
+
+
+class ModelValidator:
+    """Validates with Pydantic, and lets its lax mode take only what the conversion finds clear.
+
+    Strict mode alone would refuse a date for a datetime, and much that a user's own validators hand on.
+    """
+
+    def __init__(self, validate_json: Callable[..., Any], schema: dict[str, Any]) -> None:
+        self._validate_json = validate_json
+        self._schema = schema
+        self._stand_ins = argument_stand_ins(schema)
+        self._needs_a_look = _what_strict_mode_misses(schema, self._stand_ins)
+
+    def validate(self, encoded: bytes) -> tuple[Any, bytes]:
+        """What Pydantic makes of the arguments and the JSON that it made it from, or `InvalidCall`."""
+        faulted = set()
+        try:
+            validated = self._validate_json(encoded, strict=True)
+            if not (self._needs_a_look and self._needs_a_look.search(encoded)):
+                return validated, encoded
+        except ValidationError as error:
+            faulted = {path[:1] for path, _ in _problems(error)}
+        given = msgspec.json.decode(encoded)
+        converted = convert(given, self._schema, self._stand_ins, parses_dates=True)
+        # Otherwise, an argument that passed strict mode against its schema was read by a user's validator.
+        unclear = {
+            path: misfit.message
+            for path, misfit in converted.unclear().items()
+            if misfit.passes_strict_mode
+            or self._stand_ins
+            or () in faulted
+            or path[:1] in faulted
+            or not path
+        }
+        if converted.value is not given:
+            encoded = msgspec.json.encode(converted.value)
+        try:
+            validated = self._validate_json(encoded)
+        except ValidationError as error:
+            raise invalid_arguments((unclear | dict(_problems(error))).items()) from None
+        if unclear:
+            raise invalid_arguments(unclear.items())
+        return validated, encoded
+
+
+def invalid_arguments(problems: Iterable[tuple[Iterable[object], str]]) -> InvalidCall:
+    """One error from (path, message) pairs, short enough to hand to a model."""
+    lines = []
+    for path, message in islice(problems, _MOST_PROBLEMS):
+        line = f"{where}: {message}" if (where := ".".join(map(str, path))) else message
+        lines.append(line if len(line) <= 400 else f"{line[:200]}…{line[-200:]}")
+    return InvalidCall(f"invalid arguments: {'; '.join(lines)}")
+
+
+def refuse_reserved(arguments: dict[str, Any], reserved: frozenset[str]) -> None:
+    """Injected names are never a call's to set."""
+    if not reserved.isdisjoint(arguments):
+        raise invalid_arguments(([name], "unknown argument") for name in arguments if name in reserved)
+
+
+def _what_strict_mode_misses(schema: dict[str, Any], stand_ins: dict[str, str]) -> re.Pattern[bytes] | None:
+    """Matches any JSON that may need conversion even though it passes strict mode. None for most schemas."""
+    parts = list(subschemas(schema))
+    choices = {type(choice) for part in parts for choice in choices_of(part)}
+    # A choice is looked up by Python's equality, in which True is 1.
+    patterns = [rb"true|false"] if int in choices or float in choices else []
+    if bool in choices:
+        patterns.append(rb"[01]")
+    if any(part.get("format") in DATE_FORMATS for part in parts):
+        patterns.append(rb'"[-+]?[0-9][0-9.eE]*"')
+    if stand_ins:
+        patterns.append(rb"\{")
+    return re.compile(b"|".join(patterns)) if patterns else None
+
+
+def _problems(error: ValidationError) -> list[tuple[tuple[str | int, ...], str]]:
+    return [
+        (problem["loc"], "unknown argument" if problem["type"] == "extra_forbidden" else problem["msg"])
+        for problem in error.errors(include_url=False, include_input=False)
+    ]
+
+
+class _WholeFloat(Exception):
+    """The arguments hold a number such as 4.0, which may stand for an integer."""
+
+
+def _fraction(text: str) -> float:
+    number = float(text)
+    if number.is_integer() or math.isinf(number):
+        raise _WholeFloat
+    return number
+
+
+def _refuse_remote(uri: str) -> Any:
+    raise ValueError(f"remote references are not fetched: {uri}")
