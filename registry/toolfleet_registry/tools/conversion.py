@@ -159,7 +159,8 @@ class _Conversion:
             return (value if type(found[0]) is type(value) else found[0]), None
         if found or (not fits and _reads_as_number(value)):
             given = json.dumps(value)[:40]
-            return value, Misfit("unclear", f"expected {' or '.join(types)}, not {given}", bool(choices))
+            expected = " or ".join("a finite number" if name == "number" else name for name in types)
+            return value, Misfit("unclear", f"expected {expected}, not {given}", bool(choices))
         return value, Misfit("choice" if choices and fits else "shape")
 
     def _read(self, value: Any, types: list[str]) -> list[Any]:

@@ -20,8 +20,8 @@ TYPE_NAMES: dict[type, str] = {
 
 _NUMBER = re.compile(r"[+-]?(\d{1,300}(\.\d{0,300})?|\.\d{1,300})([eE][+-]?\d{1,3})?", re.ASCII)
 _FLAGS = {
-    **dict.fromkeys(("true", "t", "yes", "y", "on", "1"), True),
-    **dict.fromkeys(("false", "f", "no", "n", "off", "0"), False),
+    **dict.fromkeys(("true", "t", "yes", "y", "on"), True),
+    **dict.fromkeys(("false", "f", "no", "n", "off"), False),
 }
 # From here up, a float may have been rounded from the whole number that was written.
 _FIRST_INEXACT = 2**53
@@ -46,8 +46,6 @@ def readings(value: Any, types: list[str]) -> list[Any]:
     found: list[Any] = []
     if type(value) is float and "integer" in types and value.is_integer() and abs(value) < _FIRST_INEXACT:
         found.append(int(value))
-    if type(value) in (int, float) and "boolean" in types and value in (0, 1):
-        found.append(bool(value))
     if type(value) is str:
         text = value.strip()
         if "boolean" in types and text.lower() in _FLAGS:
