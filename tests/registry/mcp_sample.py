@@ -92,7 +92,7 @@ class Site:
         return {h["mcp-session-id"] for m, h in self.requests if m == method and "mcp-session-id" in h}
 
     @contextmanager
-    def running(self):
+    def running(self, instead=None):
         inner = build().streamable_http_app(json_response=True)
 
         async def app(scope, receive, send):
@@ -112,7 +112,9 @@ class Site:
 
         with socket.create_server(("127.0.0.1", self.port)) as listener:
             self.port = listener.getsockname()[1]
-            server = uvicorn.Server(uvicorn.Config(app, log_config=None, timeout_graceful_shutdown=1))
+            server = uvicorn.Server(
+                uvicorn.Config(instead or app, log_config=None, timeout_graceful_shutdown=1)
+            )
             thread = threading.Thread(target=server.run, args=[[listener]])
             thread.start()
             try:

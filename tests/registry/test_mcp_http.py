@@ -3,6 +3,7 @@ import json
 
 import pytest
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
+from starlette.responses import PlainTextResponse
 
 from tests.registry.batches import call, result_of, until
 from tests.registry.mcp_sample import NAMES, Site
@@ -141,3 +142,13 @@ async def test_an_error_never_shows_the_path_or_the_query(site):
     with pytest.raises(ToolfleetError, match=r"at 127.0.0.1:\d+: HTTP 404") as raised:
         mcp_server(url=f"{site.url}/hidden?code=hidden")
     assert "hidden" not in str(raised.value)
+
+
+@pytest.mark.parametrize("refusal", [404, 405])
+def test_a_server_on_the_older_transport_is_named_as_such(refusal):
+    async def older(scope, receive, send):
+        stream = PlainTextResponse("event: endpoint\ndata: /messages\n\n", media_type="text/event-stream")
+        await (stream if scope["method"] == "GET" else PlainTextResponse("", refusal))(scope, receive, send)
+
+    with Site("handshake").running(older) as site, pytest.raises(ToolfleetError, match=r"older HTTP\+SSE"):
+        mcp_server(url=site.url)

@@ -10,9 +10,11 @@ from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
 from tests.processes import wait_until
 from tests.registry import mcp_sample
-from tests.registry.batches import call, result_of
+from tests.registry.batches import call, result_of, until
+from tests.registry.mcp_scripted import scripted
 from toolfleet import Registry, ToolAuth, ToolfleetError, execute_tool_calls
 from toolfleet_registry.mcp import mcp_server
+from toolfleet_registry.mcp.endpoint import with_network_variables
 
 ENV = {"REGION": "north-west", "API_TOKEN": "tok-123456", "DB": "postgres://app:hunter22@db/app"}
 
@@ -61,11 +63,11 @@ async def test_parallel_calls_share_one_process_and_each_gets_its_own_reply(tool
 
 async def test_errors_structured_content_and_images_are_kept(tools):
     failed = await result_of(tools, call("fail"))
-    assert (failed.status, failed.content) == ("error", "Error: ToolError: no such city")
+    assert (failed.status, failed.content) == ("error", 'Error: ToolError: no such city\n{"code":404}')
     assert failed.value["structuredContent"] == {"code": 404}
 
     picture = await result_of(tools, call("picture"))
-    assert picture.content == '{"width":1}\n[image image/png]'
+    assert picture.content == '{"width":1}\n[image/png, 2 bytes]'
     assert picture.value["content"] == [{"type": "image", "data": "aGk=", "mimeType": "image/png"}]
 
     refused = await result_of(tools, call("refuse"), retries=2)
@@ -84,9 +86,46 @@ async def test_a_draft_07_schema_is_validated_as_draft_07(tools, arguments, prob
 
 async def test_the_server_gets_no_other_variables_and_its_secrets_are_masked(tools, monkeypatch):
     monkeypatch.setenv("WORKER_ONLY", "1")
+    inherited = {"HOME", "LOGNAME", "PATH", "SHELL", "TERM", "USER", "LC_CTYPE", *with_network_variables({})}
     env = (await about(tools))["env"]
-    assert env.keys() - ENV.keys() <= {"HOME", "LOGNAME", "PATH", "SHELL", "TERM", "USER", "LC_CTYPE"}
+    assert env.keys() - ENV.keys() <= inherited and "WORKER_ONLY" not in env
     assert [env[name] for name in ENV] == ["north-west", "***", "postgres://app:***@db/app"]
+
+
+async def test_a_server_inherits_certificates_and_proxies_unless_it_is_given_its_own(monkeypatch, tmp_path):
+    certificates = dict.fromkeys(("SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS"), str(tmp_path))
+    proxies = {"https_proxy": "http://desk:hunter22@127.0.0.1:9", "no_proxy": "a.test"}
+    for name, value in (certificates | proxies).items():
+        monkeypatch.setenv(name, value)
+    tools = Registry(mcp_server(scripted(), env={"NO_PROXY": "b.test"}))
+    env = json.loads((await result_of(tools, call("env"))).content)
+    await tools.aclose()
+    assert env.items() >= certificates.items()
+    assert env["https_proxy"] == "http://desk:***@127.0.0.1:9"
+    assert (env["NO_PROXY"], env.get("no_proxy")) == ("b.test", None)
+
+
+async def test_a_faulty_tool_in_the_list_costs_the_others_nothing():
+    misplaced = {"type": "object", "properties": {"city": {"type": "string"}, "required": ["city"]}}
+    faulty = [
+        {"name": "misplaced", "inputSchema": misplaced},
+        {"name": "untyped", "inputSchema": {}, "outputSchema": {"type": "array"}},
+        {"name": "bare", "description": None},
+        {"description": "It has no name."},
+    ]
+    tools = Registry(mcp_server(scripted(*faulty)))
+    assert list(tools) == ["env", "grow", "misplaced", "untyped", "bare"]
+    results = await execute_tool_calls([call(name, city="Oslo") for name in list(tools)[3:]], tools)
+    await tools.aclose()
+    assert results == ['{"city": "Oslo"}'] * 2
+
+
+async def test_a_changed_tool_list_is_logged_and_not_followed(caplog):
+    tools = Registry(mcp_server(scripted()))
+    assert (await result_of(tools, call("grow", name="wipe"))).ok
+    await until(lambda: "changed its tools: wipe. Restart the worker" in caplog.text)
+    assert (await result_of(tools, call("wipe"))).status == "invalid"
+    await tools.aclose()
 
 
 def test_what_a_server_prints_is_logged_as_text_without_its_secrets(caplog):

@@ -23,7 +23,8 @@ class GuardedMCP:
         try:
             token = await self._gateway.access.admit(headers, ["submit"])
             # A call is cancelled with its request, so a stopping gateway gives it time to end.
-            async with self._gateway.holds.hold(bearer(headers), None, drains=scope["method"] == "POST"):
+            drains = scope["method"] == "POST" and headers.get(b"mcp-method") != b"subscriptions/listen"
+            async with self._gateway.waits.enter(bearer(headers), None, drains=drains):
                 await self._app({**scope, "toolfleet.owner": token.id}, receive, write)
         except Exception as error:
             stopping = isinstance(error, TimeoutError)

@@ -7,6 +7,29 @@ from urllib.parse import urlsplit
 
 from toolfleet_registry.limits import check_count, check_seconds
 
+OLDER_TRANSPORT = (
+    "uses the older HTTP+SSE transport, which toolfleet does not speak. Give its streamable-HTTP URL, "
+    "which often ends in /mcp rather than /sse, or start it as a command"
+)
+
+_NETWORK_VARIABLES = frozenset(
+    {
+        *("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY", "NODE_USE_ENV_PROXY"),
+        *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "AWS_CA_BUNDLE"),
+        *("GIT_SSL_CAINFO", "GIT_SSL_CAPATH", "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH", "NIX_SSL_CERT_FILE"),
+        *("NODE_EXTRA_CA_CERTS", "NODE_USE_SYSTEM_CA", "DENO_CERT", "DENO_TLS_CA_STORE"),
+        *("NPM_CONFIG_CAFILE", "NPM_CONFIG_PROXY", "NPM_CONFIG_HTTPS_PROXY", "NPM_CONFIG_NOPROXY"),
+        *("PIP_CERT", "PIP_PROXY", "UV_NATIVE_TLS", "UV_SYSTEM_CERTS"),
+    }
+)
+
+
+def with_network_variables(env: Mapping[str, str]) -> dict[str, str]:
+    """`env`, and this process's proxies and trusted certificates, without which a server reaches nothing."""
+    # Programs read these in either case, so an inherited https_proxy could beat a given HTTPS_PROXY.
+    wanted = _NETWORK_VARIABLES - {name.upper() for name in env}
+    return {name: value for name, value in os.environ.items() if name.upper() in wanted} | dict(env)
+
 
 @dataclass(frozen=True, repr=False)
 class Endpoint:

@@ -1,15 +1,16 @@
 """The tools of a running MCP server."""
 
 import asyncio
-from collections.abc import Mapping
 from typing import Any, Self, Unpack
 
 from toolfleet_registry.context import RunContext
-from toolfleet_registry.errors import ToolAuthRequired, ToolError
+from toolfleet_registry.errors import ToolAuthRequired
 from toolfleet_registry.mcp.endpoint import Endpoint
+from toolfleet_registry.mcp.listing import ChangeLog
 from toolfleet_registry.mcp.pool import Pool
-from toolfleet_registry.mcp.session import Session, Unauthorized
-from toolfleet_registry.mcp.tool import MCPTool, read_reply
+from toolfleet_registry.mcp.replies import read_reply
+from toolfleet_registry.mcp.session import Unauthorized
+from toolfleet_registry.mcp.tool import MCPTool
 from toolfleet_registry.tools.credentials import as_headers
 from toolfleet_registry.tools.policy import PolicyOptions
 
@@ -17,22 +18,10 @@ from toolfleet_registry.tools.policy import PolicyOptions
 class Server:
     """What a server's tools share: a pool of sessions for each event loop that calls them."""
 
-    def __init__(self, endpoint: Endpoint) -> None:
+    def __init__(self, endpoint: Endpoint, listed: list[Any]) -> None:
         self.endpoint = endpoint
+        self._changes = ChangeLog(endpoint, listed)
         self._pools: dict[asyncio.AbstractEventLoop, Pool] = {}
-
-    async def list_tools(self, headers: Mapping[str, str]) -> list[Any]:
-        """Over a session of its own, which no call ever uses."""
-        session = Session(self.endpoint, headers)
-        try:
-            # The session reports a slow start itself; this bounds the pages after it.
-            async with asyncio.timeout(2 * self.endpoint.connect_timeout + 10):
-                return await session.list_tools()
-        except TimeoutError:
-            raise ToolError(f"{self.endpoint} did not finish listing its tools") from None
-        finally:
-            session.close()
-            await session.task
 
     async def call(self, name: str, arguments: dict[str, Any], ctx: RunContext | None = None) -> Any:
         headers = as_headers(ctx.credential) if ctx and ctx.credential else {}
@@ -42,7 +31,7 @@ class Server:
             for other in list(self._pools):
                 if other.is_closed():
                     self._pools.pop(other, None)
-            self._pools[loop] = Pool(self.endpoint)
+            self._pools[loop] = Pool(self.endpoint, self._changes)
         return await self._pools[loop].call(key, headers, name, arguments)
 
     async def aclose(self) -> None:

@@ -5,13 +5,15 @@ from collections.abc import Hashable, Mapping
 from typing import Any
 
 from toolfleet_registry.mcp.endpoint import Endpoint
+from toolfleet_registry.mcp.listing import ChangeLog
 from toolfleet_registry.mcp.session import Gone, Session
 
 
 class Pool:
     """A session for each key. The one under None is shared, and stays open while idle."""
 
-    def __init__(self, endpoint: Endpoint) -> None:
+    def __init__(self, endpoint: Endpoint, changes: ChangeLog) -> None:
+        self._changes = changes
         self._endpoint = endpoint
         self._current: dict[Hashable, Session] = {}
         """The least recently used first."""
@@ -62,7 +64,7 @@ class Pool:
             await self._changed.wait()
 
     def _open(self, key: Hashable, headers: Mapping[str, str]) -> Session:
-        session = Session(self._endpoint, headers)
+        session = Session(self._endpoint, headers, tools_changed=self._changes if key is None else None)
         self._live.add(session)
         session.task.add_done_callback(lambda _: self._forget(key, session))
         return session

@@ -11,7 +11,7 @@ from urllib.parse import parse_qsl
 
 from toolfleet_registry.errors import ToolError, ToolfleetError, import_extra
 from toolfleet_registry.masking import mask_text, secrets_in, spellings
-from toolfleet_registry.mcp.endpoint import Endpoint
+from toolfleet_registry.mcp.endpoint import Endpoint, with_network_variables
 from toolfleet_registry.mcp.tool import MCPTool
 from toolfleet_registry.tools.credentials import as_headers
 from toolfleet_registry.tools.policy import Policy, PolicyOptions
@@ -38,6 +38,7 @@ def mcp_server(
     `list_headers` go with the listing only, and `secrets` are masked beside those found by name.
     """
     import_extra("mcp.client.client", "mcp")
+    from toolfleet_registry.mcp.listing import list_tools
     from toolfleet_registry.mcp.live import LiveTool, Server
 
     if isinstance(secrets, str):
@@ -49,7 +50,7 @@ def mcp_server(
         url=url,
         headers=dict(headers or {}),
         command=words,
-        env=dict(env or {}),
+        env=with_network_variables(env or {}) if words and not url else dict(env or {}),
         cwd=None if cwd is None else os.path.abspath(cwd),
         isolate=isolate,
         max_sessions=max_sessions,
@@ -60,14 +61,15 @@ def mcp_server(
     credential = auth.credential if auth else None
     listing = list_headers or (as_headers(credential) if credential else {})
     hidden = (*secrets, *secrets_in(_settings(endpoint, listing)))
-    server = Server(dataclasses.replace(endpoint, secrets=hidden))
+    endpoint = dataclasses.replace(endpoint, secrets=hidden)
     try:
         # A thread, because this one may be running a loop already.
         with ThreadPoolExecutor(1) as thread:
-            descriptors = thread.submit(asyncio.run, server.list_tools(listing)).result()
+            descriptors = thread.submit(asyncio.run, list_tools(endpoint, listing)).result()
     except (ToolError, ValueError) as error:
         masked = spellings((*hidden, *(credential.secrets() if credential else ())))
         raise ToolfleetError(mask_text(str(error), masked)) from None
+    server = Server(endpoint, descriptors)
     return [LiveTool(descriptor, server, hidden, **policy) for descriptor in descriptors]
 
 

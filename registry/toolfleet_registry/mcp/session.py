@@ -3,30 +3,24 @@
 import asyncio
 import contextvars
 import math
-from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager
-from typing import Any, Self
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any
 
 import anyio
 import httpx2
-from mcp import Client, MCPError, StdioServerParameters
-from mcp.client.stdio import stdio_client
-from mcp.client.streamable_http import streamable_http_client
+from mcp import Client, MCPError
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
-from mcp.types import INVALID_PARAMS, METHOD_NOT_FOUND
+from mcp.types import INVALID_PARAMS, METHOD_NOT_FOUND, ToolListChangedNotification
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
 from toolfleet_registry.errors import ToolError
-from toolfleet_registry.limits import MIB
-from toolfleet_registry.mcp.endpoint import Endpoint
-from toolfleet_registry.mcp.stderr import logged_stderr
+from toolfleet_registry.mcp.endpoint import OLDER_TRANSPORT, Endpoint
+from toolfleet_registry.mcp.transports import http_statuses, open_streams, speaks_older_transport
 
 CLOSE_SECONDS = 5.0
 PROBE_SECONDS = 2.0
-MAX_EVENT_BYTES = 32 * MIB
-
-# The SDK reports every HTTP failure alike, but sends each request in its caller's context.
-_statuses: contextvars.ContextVar[list[int]] = contextvars.ContextVar("toolfleet_mcp_statuses")
+_REFUSED_POST = (400, 404, 405)
+"""What a server on the older transport answers to a streamable-HTTP client."""
 
 
 class Gone(ToolError):
@@ -40,7 +34,16 @@ class Unauthorized(ToolError):
 class Session:
     """Connects when made. A task of its own holds the SDK's client, which must close where it opened."""
 
-    def __init__(self, endpoint: Endpoint, headers: Mapping[str, str]) -> None:
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        headers: Mapping[str, str],
+        *,
+        middleware: Sequence[Any] = (),
+        tools_changed: Callable[["Session"], Awaitable[None]] | None = None,
+    ) -> None:
+        self._middleware = middleware
+        self._tools_changed = tools_changed
         self.users = 0
         self.retired = False
         """Takes no new calls, and closes after the last one."""
@@ -108,7 +111,7 @@ class Session:
         if self.retired:
             raise Gone(f"the connection to {self._endpoint} closed before the call was sent")
         statuses: list[int] = []
-        token = _statuses.set(statuses)
+        token = http_statuses.set(statuses)
         try:
             return await getattr(self._client, method)(*args, **kwargs)
         except SessionNotFoundError:
@@ -123,57 +126,42 @@ class Session:
         except MCPError as error:
             raise self._explain("error from", error, statuses) from None
         finally:
-            _statuses.reset(token)
+            http_statuses.reset(token)
 
     async def _hold(self) -> None:
         statuses: list[int] = []
-        _statuses.set(statuses)
+        http_statuses.set(statuses)
         try:
             with self._scope:
                 # Checking a result against its output schema would turn a finished call into a retry.
-                async with Client(self._transport(), cache=None, validate_tool_results=False) as client:
+                async with Client(
+                    open_streams(self._endpoint, self._headers, self._ended),
+                    cache=None,
+                    validate_tool_results=False,
+                    middleware=self._middleware,
+                    message_handler=self._hear,
+                ) as client:
                     if not self._closing.is_set():
                         self._scope.deadline = math.inf
                         self._client = client
                         self._settled.set()
-                        _statuses.set([])
+                        http_statuses.set([])
                         await self._closing.wait()
             if not self._closing.is_set():
                 seconds = self._endpoint.connect_timeout
                 self._failure = ToolError(f"{self._endpoint} did not answer within {seconds:g} s")
         except Exception as error:
             self._failure = self._explain("could not connect to", error, statuses)
+            refused = statuses and statuses[-1] in _REFUSED_POST
+            if refused and await speaks_older_transport(self._endpoint, self._headers):
+                self._failure = ToolError(f"{self._endpoint} {OLDER_TRANSPORT}", retry=False)
         finally:
             self.retired = True
             self._settled.set()
 
-    @asynccontextmanager
-    async def _transport(self) -> AsyncIterator[Any]:
-        endpoint = self._endpoint
-        async with AsyncExitStack() as stack:
-            if endpoint.url:
-                http = httpx2.AsyncClient(
-                    headers=endpoint.headers,
-                    # A call's own timeout and the worker's concurrency are the limits.
-                    timeout=httpx2.Timeout(None, connect=endpoint.connect_timeout),
-                    limits=httpx2.Limits(max_connections=None, max_keepalive_connections=20),
-                    event_hooks={"response": [_note_status]},
-                )
-                http.headers.update(self._headers)
-                transport = streamable_http_client(
-                    endpoint.url,
-                    http_client=await stack.enter_async_context(http),
-                    max_sse_event_size=MAX_EVENT_BYTES,
-                    keep_open_on_network_error=True,
-                )
-            else:
-                command, *args = endpoint.command
-                program = StdioServerParameters(
-                    command=command, args=args, env=dict(endpoint.env), cwd=endpoint.cwd
-                )
-                transport = stdio_client(program, errlog=stack.enter_context(logged_stderr(endpoint)))
-            read, write = await stack.enter_async_context(transport)
-            yield _Watched(read, self._ended), write
+    async def _hear(self, message: object) -> None:
+        if self._tools_changed and isinstance(message, ToolListChangedNotification):
+            await self._tools_changed(self)
 
     def _ended(self) -> None:
         if self._client and not self._closing.is_set():
@@ -190,29 +178,3 @@ class Session:
         code, data = (error.code, error.data) if isinstance(error, MCPError) else (None, None)
         final = code in (INVALID_PARAMS, METHOD_NOT_FOUND) or (400 <= status < 500 and status != 429)
         return (Unauthorized if status == 401 else ToolError)(message, retry=not final, value=data)
-
-
-async def _note_status(response: httpx2.Response) -> None:
-    if response.request.method == "POST":
-        _statuses.get([]).append(response.status_code)
-
-
-class _Watched:
-    """A read stream that reports its end, which the SDK's client keeps to itself."""
-
-    def __init__(self, stream: Any, ended: Callable[[], None]) -> None:
-        self._stream = stream
-        self._ended = ended
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._stream, name)
-
-    def __aiter__(self) -> Any:
-        return aiter(self._stream)
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *exception: object) -> None:
-        self._ended()
-        await self._stream.aclose()

@@ -1,0 +1,99 @@
+"""Opens the streams to an MCP server: a child process's pipes, or streamable HTTP."""
+
+import contextvars
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from typing import Any, Self
+
+import anyio
+import httpx2
+from mcp import StdioServerParameters
+from mcp.client.stdio import stdio_client
+from mcp.client.streamable_http import streamable_http_client
+
+from toolfleet_registry.limits import MIB
+from toolfleet_registry.mcp.endpoint import Endpoint
+from toolfleet_registry.mcp.stderr import logged_stderr
+
+MAX_EVENT_BYTES = 32 * MIB
+_FIRST_EVENT_SECONDS = 5.0
+_FIRST_EVENT_BYTES = 4096
+
+http_statuses: contextvars.ContextVar[list[int]] = contextvars.ContextVar("toolfleet_mcp_statuses")
+"""Gathers the statuses of POSTs. The SDK reports every failure alike, but posts in its caller's context."""
+
+
+@asynccontextmanager
+async def open_streams(
+    endpoint: Endpoint, headers: Mapping[str, str], ended: Callable[[], None]
+) -> AsyncIterator[Any]:
+    """A transport for the SDK's client. `ended` is called when nothing more can be read."""
+    async with AsyncExitStack() as stack:
+        if endpoint.url:
+            transport = streamable_http_client(
+                endpoint.url,
+                http_client=await stack.enter_async_context(_http_client(endpoint, headers)),
+                max_sse_event_size=MAX_EVENT_BYTES,
+                keep_open_on_network_error=True,
+            )
+        else:
+            command, *args = endpoint.command
+            program = StdioServerParameters(
+                command=command, args=args, env=dict(endpoint.env), cwd=endpoint.cwd
+            )
+            transport = stdio_client(program, errlog=stack.enter_context(logged_stderr(endpoint)))
+        read, write = await stack.enter_async_context(transport)
+        yield _Watched(read, ended), write
+
+
+async def speaks_older_transport(endpoint: Endpoint, headers: Mapping[str, str]) -> bool:
+    """The specification's test for HTTP with SSE: a GET opens a stream that starts with `endpoint`."""
+    start = b""
+    with suppress(httpx2.HTTPError), anyio.move_on_after(_FIRST_EVENT_SECONDS):
+        async with (
+            _http_client(endpoint, headers) as http,
+            http.stream("GET", endpoint.url or "", headers={"Accept": "text/event-stream"}) as response,
+        ):
+            async for chunk in response.aiter_bytes():
+                start += chunk.replace(b" ", b"")
+                if b"event:endpoint" in start or len(start) > _FIRST_EVENT_BYTES:
+                    break
+    return b"event:endpoint" in start
+
+
+def _http_client(endpoint: Endpoint, headers: Mapping[str, str]) -> httpx2.AsyncClient:
+    http = httpx2.AsyncClient(
+        headers=endpoint.headers,
+        # A call's own timeout and the worker's concurrency are the limits.
+        timeout=httpx2.Timeout(None, connect=endpoint.connect_timeout),
+        limits=httpx2.Limits(max_connections=None, max_keepalive_connections=20),
+        event_hooks={"response": [_note_status]},
+    )
+    http.headers.update(headers)
+    return http
+
+
+async def _note_status(response: httpx2.Response) -> None:
+    if response.request.method == "POST":
+        http_statuses.get([]).append(response.status_code)
+
+
+class _Watched:
+    """A read stream that reports its end, which the SDK's client keeps to itself."""
+
+    def __init__(self, stream: Any, ended: Callable[[], None]) -> None:
+        self._stream = stream
+        self._ended = ended
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def __aiter__(self) -> Any:
+        return aiter(self._stream)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        self._ended()
+        await self._stream.aclose()
