@@ -76,6 +76,12 @@ async def test_every_setting_reaches_the_policy(load):
     await registry.aclose()
 
 
+def test_unique_by_is_one_name_or_a_list_in_any_order_with_its_time(load):
+    for line in ("{unique_for: 60, unique_by: amount}", "{unique_by: [amount], unique_for: 60}"):
+        policy = load(settings(f"refund: {line}"))["refund"].policy
+        assert (policy.unique_by, policy.unique_for) == (("amount",), 60)
+
+
 def test_a_name_beats_the_code_which_beats_a_pattern_which_beats_its_source(load):
     registry = load(
         HEAD + "    timeout: 1\n    queue: shop\nsettings:\n  find: {timeout: 4}\n"
@@ -207,6 +213,11 @@ def test_no_value_of_approver_ungates_by_accident(load, word):
         (settings("find: {retries: 1.5}"), "retries: expected a whole number"),
         (settings("find: {idempotent: no}"), "idempotent: expected true or false"),
         (settings("find: {per_identity: true}"), "per_identity needs a concurrency"),
+        (settings("refund: {unique_by: [amont]}"), ":4: settings.refund.unique_by: refund: unique_by names"),
+        (settings("refund: {unique_for: 60}"), "unique_for needs unique_by"),
+        (HEAD + "  - mcp: server\n    servers: [a]", ":4: sources[1].servers: servers is for an mcp.json"),
+        (HEAD + "  - mcp: mcp.json\n    env: {A: b}", ":4: sources[1].env: each server's env belongs in"),
+        (HEAD + "  - mcp: absent.json", "absent.json: No such file"),
         (settings("find: {queue: '${UNSET}'}"), ":4: settings.find.queue: the variable UNSET is not set"),
         (settings("find: {queue: '${UNSET'}"), "write a variable as"),
         (settings("find: {rate_limit: '${SHOP_TOKEN}'}"), "rate_limit must look like"),

@@ -4,7 +4,6 @@ Scalars stay text until a key asks for a type, so `no` is never False and `007` 
 filled in after parsing, so a value can't add structure. Errors name places, never values.
 """
 
-import os
 import re
 import shlex
 from collections.abc import Collection, Iterator
@@ -16,9 +15,8 @@ import yaml
 
 from toolfleet_registry.errors import ToolfleetError
 from toolfleet_registry.loading.python import nearest
-from toolfleet_registry.masking import mask_text, spellings
+from toolfleet_registry.loading.variables import Variables
 
-_VARIABLE = re.compile(r"\$\$\{|\$\{(?:(\w+)(?::-([^{}]*))?\})?")
 _TAGS = {f"tag:yaml.org,2002:{kind}" for kind in ("str", "seq", "map")}
 _NULLS = ("", "~", "null", "Null", "NULL")
 
@@ -35,11 +33,10 @@ class Value:
     node: yaml.Node
     line: int
     path: str
-    variables: dict[str, str]
-    """Those that the file has used so far."""
+    variables: Variables
 
     def error(self, problem: str) -> Misplaced:
-        problem = mask_text(problem, spellings(value for value in self.variables.values() if len(value) > 3))
+        problem = self.variables.masked(problem)
         return Misplaced(f"{self.file}:{self.line}: {f'{self.path}: ' if self.path else ''}{problem}")
 
     @contextmanager
@@ -84,6 +81,10 @@ class Value:
             raise self.error("the value is empty")
         return text
 
+    def names(self) -> list[str]:
+        """A list of texts."""
+        return [item.text() for item in self.items()]
+
     def texts(self) -> dict[str, str]:
         """A mapping of names to text."""
         return {name: value.text(may_be_empty=True) for name, value in self.mapping().items()}
@@ -124,20 +125,8 @@ class Value:
         return str(self.node.value)
 
     def _expand(self, text: str) -> str:
-        def fill(match: re.Match[str]) -> str:
-            name, default = match.groups()
-            if match[0] == "$${":
-                return "${"
-            if name is None:
-                raise self.error("write a variable as ${NAME} or ${NAME:-default}, and a plain ${ as $${")
-            if value := os.environ.get(name):
-                self.variables[name] = value
-                return value
-            if default is None:
-                raise self.error(f"the variable {name} is {'empty' if name in os.environ else 'not set'}")
-            return str(default)
-
-        return _VARIABLE.sub(fill, text)
+        with self.blamed():
+            return self.variables.expand(text)
 
 
 def read_document(file: Path) -> Value:
@@ -158,4 +147,4 @@ def read_document(file: Path) -> Value:
         raise Misplaced(f"{file}: {error.reason} at position {error.position}; save it as UTF-8") from None
     if node is None:
         raise Misplaced(f"{file}: the file is empty")
-    return Value(file, node, node.start_mark.line + 1, "", {})
+    return Value(file, node, node.start_mark.line + 1, "", Variables())

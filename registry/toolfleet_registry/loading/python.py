@@ -15,6 +15,8 @@ from toolfleet_registry.tools.base import Tool
 from toolfleet_registry.tools.conditions import Step
 from toolfleet_registry.tools.registry import Registry
 
+MCP_FILES = (".json", ".jsonc")
+
 
 def load_python(target: str, folder: Path) -> Registry:
     """The tools of `module[:attribute]` or `file.py[:attribute]`, looked for in `folder` first."""
@@ -39,7 +41,7 @@ def find_object(target: str, folder: Path) -> Any:
         name, folder = _module_of(folder / source)
     elif "/" in source or not all(source.split(".")) or (colon and not attribute):
         raise ToolfleetError(
-            f"{target!r} is not a target; give module[:attribute], file.py[:attribute] or a .yaml file"
+            f"{target!r} is not a target; give module[:attribute], file.py[:attribute], .yaml or .json"
         )
     found: Any = _import(name, folder.resolve(), source)
     for part in attribute.split(".") if colon else ():

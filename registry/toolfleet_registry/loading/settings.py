@@ -50,8 +50,8 @@ def with_settings(tool: BaseTool, defaults: Iterable[Setting], overrides: Iterab
             if auth not in (None, setting.value):
                 raise setting.where.error(f"{tool.name} already has another auth, and a tool can have one")
             auth = setting.value
-    # One at a time, so that a refusal names its line. `per_identity` needs the limits first.
-    for setting in sorted(chosen.values(), key=lambda setting: setting.key == "per_identity"):
+    # One at a time, so that a refusal names its line. `per_identity` and `unique_for` depend on others.
+    for setting in sorted(chosen.values(), key=lambda setting: setting.key in ("per_identity", "unique_for")):
         with setting.where.blamed():
             tool = tool.replace(**{setting.key: setting.value})
     return tool
@@ -117,7 +117,7 @@ def _read_auth(value: Value) -> ToolAuth:
         None if provider else ToolCredential(scheme, **static),
         read_function(provider) if provider else None,
         fields["consent_url"].text() if "consent_url" in fields else None,
-        [scope.text() for scope in fields["scopes"].items()] if "scopes" in fields else (),
+        fields["scopes"].names() if "scopes" in fields else (),
     )
 
 
@@ -132,4 +132,6 @@ READERS: dict[str, Callable[[Value], Any]] = {
     "rate_limit": Value.text,
     "per_identity": Value.flag,
     "process": Value.flag,
+    "unique_by": Value.names,
+    "unique_for": Value.seconds,
 }

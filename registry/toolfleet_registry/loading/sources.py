@@ -1,14 +1,14 @@
-"""An entry of `sources`: a Python module, an OpenAPI document or an MCP server."""
+"""An entry of `sources`: a Python module, an OpenAPI document, an MCP server or an mcp.json."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from fnmatch import fnmatchcase
 from typing import Any
 
 from toolfleet_registry.loading.document import Value
-from toolfleet_registry.loading.python import load_python, nearest
+from toolfleet_registry.loading.mcp_file import McpFile
+from toolfleet_registry.loading.python import MCP_FILES, load_python, nearest
 from toolfleet_registry.loading.settings import READERS, read_settings
-from toolfleet_registry.masking import secrets_in
-from toolfleet_registry.mcp import mcp_server
+from toolfleet_registry.mcp import MCPTool, mcp_server
 from toolfleet_registry.tools.base import BaseTool
 from toolfleet_registry.tools.registry import Registry
 
@@ -21,7 +21,8 @@ _OPTIONS: dict[str, dict[str, Callable[[Value], Any]]] = {
         "cwd": Value.text,
         "headers": Value.texts,
         "list_headers": Value.texts,
-        "secrets": lambda value: [item.text() for item in value.items()],
+        "secrets": Value.names,
+        "servers": Value.names,
         "isolate": Value.flag,
         "max_sessions": Value.count,
         "idle_timeout": Value.seconds,
@@ -30,11 +31,19 @@ _OPTIONS: dict[str, dict[str, Callable[[Value], Any]]] = {
 }
 
 
-def matching(patterns: Iterable[tuple[str, Value]], names: Collection[str]) -> set[str]:
-    """The names that any pattern matches. A pattern that matches none is a typo."""
+def matching(patterns: Iterable[tuple[str, Value]], names: Mapping[str, str]) -> set[str]:
+    """The names that any pattern matches. A pattern that matches none is a typo.
+
+    `names` maps each name to the one that the tool would have if no other server of an mcp.json had it
+    too. A pattern may match either, so that adding a server never takes a gate off a tool.
+    """
     matched = set()
     for pattern, where in patterns:
-        found = {name for name in names if name == pattern or fnmatchcase(name, pattern)}
+        found = {
+            name
+            for name, plain in names.items()
+            if pattern in (name, plain) or fnmatchcase(name, pattern) or fnmatchcase(plain, pattern)
+        }
         if not found:
             raise where.error(f"{pattern!r} matches no tool{nearest(pattern, list(names))}")
         matched |= found
@@ -63,18 +72,39 @@ class Source:
         self._prefix = fields["prefix"].text() if "prefix" in fields else ""
         self._only, self._except = read_patterns(fields.get("only")), read_patterns(fields.get("except"))
         self.settings = read_settings(fields)
+        self._mcp_file = self._read_mcp_file(fields) if kind == "mcp" else None
 
-    def load(self) -> list[BaseTool]:
-        """The chosen tools, under their prefixed names."""
+    def load(self) -> list[tuple[BaseTool, str]]:
+        """The chosen tools under their prefixed names, each with its other name for `matching`."""
         with self.where.blamed():
             registry = self._open()
             self.lifespan = registry.lifespan
-            names = matching(self._only, registry) if self._only else set(registry)
-            names -= matching(self._except, registry)
+            plain = {
+                name: tool.remote_name if self._mcp_file and isinstance(tool, MCPTool) else name
+                for name, tool in registry.runnable.items()
+            }
+            names = matching(self._only, plain) if self._only else set(registry)
+            names -= matching(self._except, plain)
             if not names:
                 raise self.where.error("this source leaves no tools to serve")
-            tools = [tool for name, tool in registry.runnable.items() if name in names]
-            return [tool.replace(name=self._prefix + tool.name) for tool in tools] if self._prefix else tools
+            prefix = self._prefix
+            return [
+                (tool.replace(name=prefix + name) if prefix else tool, prefix + plain[name])
+                for name, tool in registry.runnable.items()
+                if name in names
+            ]
+
+    def _read_mcp_file(self, fields: Mapping[str, Value]) -> McpFile | None:
+        path, *arguments = self._target or [""]
+        if arguments or "://" in path or not path.lower().endswith(MCP_FILES):
+            if "servers" in fields:
+                raise fields["servers"].error("servers is for an mcp.json file")
+            return None
+        for key in ("env", "cwd", "headers"):
+            if key in fields:
+                raise fields[key].error(f"each server's {key} belongs in the mcp.json file")
+        with self.where.blamed():
+            return McpFile(self.where.file.parent / path, self._options.pop("servers", ()))
 
     def _open(self) -> Registry:
         folder, target, options = self.where.file.parent, self._target, dict(self._options)
@@ -88,7 +118,9 @@ class Source:
             if is_url:
                 raise self.where.error("documents are not fetched; save this one and give its path")
             return Registry(openapi_toolset(folder / target[0], **options))
-        options["secrets"] = [*options.get("secrets", ()), *secrets_in(self.where.variables.items())]
+        options["secrets"] = [*options.get("secrets", ()), *self.where.variables.secrets()]
+        if self._mcp_file:
+            return Registry(self._mcp_file.load(**options))
         if is_url:
             return Registry(mcp_server(url=target[0], **options))
         return Registry(mcp_server(target, cwd=folder / options.pop("cwd", ""), **options))

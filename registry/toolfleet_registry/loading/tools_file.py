@@ -1,6 +1,6 @@
 """`tools.yaml`: sources of tools, and settings by name pattern."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -21,9 +21,9 @@ class _Rule:
         self.exceptions = read_patterns(fields.get("except"))
         self.settings = read_settings(fields)
 
-    def select(self, names: list[str]) -> set[str]:
+    def select(self, names: Mapping[str, str]) -> set[str]:
         matched = matching([(self.pattern, self.where)], names)
-        matched -= matching(self.exceptions, sorted(matched))
+        matched -= matching(self.exceptions, {name: names[name] for name in sorted(matched)})
         if not (matched and self.settings):
             raise self.where.error("this entry sets nothing on any tool")
         return matched
@@ -40,21 +40,23 @@ def load_file(file: Path) -> Registry:
     lifespan = read_function(fields["lifespan"]) if "lifespan" in fields else None
 
     tools: dict[str, tuple[BaseTool, Source]] = {}
+    plain_names: dict[str, str] = {}
     for source in sources:
-        for tool in source.load():
+        for tool, plain_name in source.load():
             if tool.name in tools:
                 line = tools[tool.name][1].where.line
                 raise source.where.error(f"{tool.name!r} also comes from line {line}; give one a prefix")
             tools[tool.name] = tool, source
+            plain_names[tool.name] = plain_name
 
-    selections = [(rule, rule.select(list(tools))) for rule in rules]
+    selections = [(rule, rule.select(plain_names)) for rule in rules]
     served = []
     for name, (tool, source) in tools.items():
         defaults = list(source.settings)
         overrides: list[Setting] = []
         for rule, names in selections:
             if name in names:
-                (overrides if rule.pattern == name else defaults).extend(rule.settings)
+                (overrides if rule.pattern in (name, plain_names[name]) else defaults).extend(rule.settings)
         served.append(with_settings(tool, defaults, overrides))
     return Registry(served, lifespan=lifespan or _only_lifespan(sources))
 
