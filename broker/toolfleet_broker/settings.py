@@ -44,7 +44,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, cache_ha
 
     runners: _Count | None = None
     concurrency: _Count = 10_000
-    threads: _Count = 1000
+    threads: _Count = 64
     processes: _Count = max(4, os.cpu_count() or 1)
     queue: tuple[str, ...] = ()
     lease: Annotated[float, msgspec.Meta(ge=0.5, le=3600)] = 10.0
