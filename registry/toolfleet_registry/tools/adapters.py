@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Unpack
 
 import msgspec
@@ -11,11 +11,12 @@ from pydantic import BaseModel
 from toolfleet_registry.context import RunContext
 from toolfleet_registry.errors import ToolError
 from toolfleet_registry.execution.rendering import ToolOutput, to_wire
-from toolfleet_registry.execution.threads import call_either, is_async
+from toolfleet_registry.execution.threads import is_async
 from toolfleet_registry.tools.base import BaseTool
 from toolfleet_registry.tools.conditions import Step
 from toolfleet_registry.tools.conversion import follow_pointer
 from toolfleet_registry.tools.function import FunctionTool
+from toolfleet_registry.tools.local import LocalTool
 from toolfleet_registry.tools.policy import PolicyOptions
 from toolfleet_registry.tools.validation import RESERVED, ModelValidator, refuse_reserved
 
@@ -27,7 +28,17 @@ class _Validated(dict[str, Any]):
     """As JSON, converted. The framework validates again, and a validator must not apply twice."""
 
 
-class _Adapter(BaseTool):
+def _read_by(model: type[BaseModel], encoded: bytes, strict: bool | None = None) -> _Validated:
+    arguments = _Validated(model.model_validate_json(encoded, strict=strict))
+    arguments.given = msgspec.json.decode(encoded)
+    return arguments
+
+
+def _as_given(arguments: dict[str, Any]) -> dict[str, Any]:
+    return arguments.given if isinstance(arguments, _Validated) else arguments
+
+
+class _Adapter(LocalTool):
     def __init__(
         self,
         foreign: Any,
@@ -49,7 +60,7 @@ class _Adapter(BaseTool):
         self._schema = {"type": "object", "properties": {}, **_json_schema(schema)}
         self._model_validator = None
         if isinstance(schema, type) and issubclass(schema, BaseModel):
-            self._model_validator = ModelValidator(schema.model_validate_json, self._legal_parameters())
+            self._model_validator = ModelValidator(partial(_read_by, schema), self._legal_parameters())
         # Models ignore unknown fields, and LangChain would let one fill a parameter that it injects.
         self._closed = isinstance(schema, type) and not self._schema.get("additionalProperties")
 
@@ -57,29 +68,26 @@ class _Adapter(BaseTool):
         return self._schema
 
     def validate(self, encoded: bytes) -> dict[str, Any]:
-        if self._model_validator is None:
-            arguments = given = super().validate(encoded)
-        else:
-            model, converted = self._model_validator.validate(encoded)
-            arguments = _Validated(model)
-            arguments.given = given = msgspec.json.decode(converted)
+        arguments: dict[str, Any] = (self._model_validator or self._validator).validate(encoded)
+        given = _as_given(arguments)
         refused = frozenset(given) if self._closed else RESERVED
         refuse_reserved(given, refused.difference(self._defaults))
         return arguments
 
-    async def invoke(self, ctx: RunContext, arguments: dict[str, Any]) -> Any:
-        result = await self._call(ctx, arguments.given if isinstance(arguments, _Validated) else arguments)
-        if _is_a(result, "crewai", "ToolFailure"):
-            raise ToolError(result.as_agent_message(), result.retryable, value=result.details or None)
-        if _is_a(result, "langchain_core", "ToolMessage"):
-            text = result.content if isinstance(result.content, str) else to_wire(result.content).decode()
-            if result.status == "error":
-                raise ToolError(text, retry=False, value=result.artifact)
-            return result.content if result.artifact is None else ToolOutput(text, result.artifact)
-        return result
+    def output_of(self, returned: Any) -> Any:
+        if _is_a(returned, "crewai", "ToolFailure"):
+            raise ToolError(returned.as_agent_message(), returned.retryable, value=returned.details or None)
+        if _is_a(returned, "langchain_core", "ToolMessage"):
+            text = (
+                returned.content if isinstance(returned.content, str) else to_wire(returned.content).decode()
+            )
+            if returned.status == "error":
+                raise ToolError(text, retry=False, value=returned.artifact)
+            return returned.content if returned.artifact is None else ToolOutput(text, returned.artifact)
+        return returned
 
-    async def _call(self, ctx: RunContext, arguments: dict[str, Any]) -> Any:
-        return await call_either(self._method, **arguments)
+    def body(self, ctx: RunContext, arguments: dict[str, Any]) -> Callable[[], Any]:
+        return partial(self._method, **_as_given(arguments))
 
 
 class _LangChainAdapter(_Adapter):
@@ -90,13 +98,13 @@ class _LangChainAdapter(_Adapter):
         handles_errors = bool(tool.handle_tool_error or tool.handle_validation_error)
         return handles_errors or tool.response_format != "content" or _injects(tool)
 
-    async def _call(self, ctx: RunContext, arguments: dict[str, Any]) -> Any:
-        tool = self.foreign
+    def body(self, ctx: RunContext, arguments: dict[str, Any]) -> Callable[[], Any]:
+        tool, arguments = self.foreign, _as_given(arguments)
         if not _is_a(tool, "langchain_core", "BaseTool"):
-            return await call_either(self._method, arguments)
+            return partial(self._method, arguments)
         call_id = (ctx.call_id or ctx.idempotency_key) if self._needs_id else None
         call = {"type": "tool_call", "name": tool.name, "args": arguments, "id": call_id}
-        return await call_either(self._method, call, {"configurable": {"ctx": ctx}})
+        return partial(self._method, call, {"configurable": {"ctx": ctx}})
 
 
 def from_langchain_tool(

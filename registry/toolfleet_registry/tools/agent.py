@@ -1,17 +1,19 @@
 """An agent as a tool of another agent."""
 
 import inspect
+from collections.abc import Callable
+from functools import partial
 from typing import Any, Unpack
 
 from toolfleet_registry.context import RunContext
-from toolfleet_registry.execution.threads import call_either, is_async
-from toolfleet_registry.tools.base import BaseTool
+from toolfleet_registry.execution.threads import is_async
+from toolfleet_registry.tools.local import LocalTool
 from toolfleet_registry.tools.policy import PolicyOptions
 
 _FORWARDED = ("ctx", "deps", "state", "identity", "session_id", "credential")
 
 
-class AgentTool(BaseTool):
+class AgentTool(LocalTool):
     """Wraps an object with a sync or async `run(prompt, …)`.
 
     Parameters of `run` named `ctx`, `deps`, `state`, `identity`, `session_id` or `credential` get the call's.
@@ -51,11 +53,13 @@ class AgentTool(BaseTool):
             "additionalProperties": False,
         }
 
-    async def invoke(self, ctx: RunContext, arguments: dict[str, Any]) -> Any:
+    def body(self, ctx: RunContext, arguments: dict[str, Any]) -> Callable[[], Any]:
         context = {}
         for parameter in self._forwarded:
             value = ctx if parameter.name == "ctx" else getattr(ctx, parameter.name)
             if value is not None or parameter.default is parameter.empty:
                 context[parameter.name] = value
-        result = await call_either(self.agent.run, arguments["prompt"], **context)
-        return getattr(result, "output", result)
+        return partial(self.agent.run, arguments["prompt"], **context)
+
+    def output_of(self, returned: Any) -> Any:
+        return getattr(returned, "output", returned)

@@ -85,6 +85,10 @@ class BaseTool(metaclass=_CheckedWhenBuilt):
         """Run the body on validated arguments, with `ctx.credential` resolved. Failures are raised."""
         raise NotImplementedError
 
+    async def invoke_directly(self, ctx: RunContext, arguments: dict[str, Any]) -> Any:
+        """`invoke` for a caller in Python, who wants the tool's own object and not its data."""
+        return await self.invoke(ctx, arguments)
+
     async def warm_up(self) -> None:
         """Do slow set-up that should not count against the attempt's timeout."""
 
@@ -122,7 +126,7 @@ class BaseTool(metaclass=_CheckedWhenBuilt):
         arguments = self.validate(to_json(kwargs))
         if self.policy.auth:
             ctx.credential = await self.policy.auth.resolve(ctx, self.name)
-        return await self.invoke(ctx, arguments)
+        return await self.invoke_directly(ctx, arguments)
 
     def replace(self, *, name: str | None = None, **policy: Unpack[PolicyOptions]) -> Self:
         """A copy with another name or other settings."""

@@ -10,10 +10,11 @@ from typing import Any, Concatenate, Generic, Protocol, Self, Unpack, overload
 from typing_extensions import ParamSpec, TypeVar
 
 from toolfleet_registry.context import RunContext
+from toolfleet_registry.execution.materializing import SCALARS, amaterialize
 from toolfleet_registry.execution.processes import Children
-from toolfleet_registry.execution.threads import call_either, is_async
-from toolfleet_registry.tools.base import BaseTool
+from toolfleet_registry.execution.threads import is_async
 from toolfleet_registry.tools.docstrings import read_docstring
+from toolfleet_registry.tools.local import LocalTool
 from toolfleet_registry.tools.policy import PolicyOptions
 from toolfleet_registry.tools.signature import INJECTED, hints_of, lacks_receiver, read_signature, source_of
 from toolfleet_registry.tools.validation import ModelValidator, refuse_reserved
@@ -23,9 +24,10 @@ Returned = TypeVar("Returned", default=Any, covariant=True)
 _Params = ParamSpec("_Params")
 _Returned = TypeVar("_Returned")
 _Receiver = TypeVar("_Receiver")
+_Class = TypeVar("_Class", bound=type)
 
 
-class FunctionTool(BaseTool, Generic[Params, Returned]):
+class FunctionTool(LocalTool, Generic[Params, Returned]):
     """A sync or async function as a tool. Pydantic validates arguments against its signature."""
 
     runs_in_child = True
@@ -71,6 +73,8 @@ class FunctionTool(BaseTool, Generic[Params, Returned]):
         self._children = Children(self.function) if self.policy.process else None
         self.stoppable = self._is_async or self.policy.process
         self.blocking = not self.stoppable
+        needs_binding = self._signature.injected or self._signature.positional
+        self._is_plain_coroutine = self._is_async and not (needs_binding or self._children)
 
     def parameters(self) -> dict[str, Any]:
         return self._signature.json_schema()
@@ -80,7 +84,7 @@ class FunctionTool(BaseTool, Generic[Params, Returned]):
         return ModelValidator(self._signature.adapter.validator.validate_json, self.parameters())
 
     def validate(self, encoded: bytes) -> dict[str, Any]:
-        arguments: dict[str, Any] = self._model_validator.validate(encoded)[0]
+        arguments: dict[str, Any] = self._model_validator.validate(encoded)
         if reserved := self._signature.reserved:
             refuse_reserved(arguments, reserved)
         return arguments
@@ -89,14 +93,19 @@ class FunctionTool(BaseTool, Generic[Params, Returned]):
         if self._children:
             await self._children.warm_up()
 
-    async def invoke(self, ctx: RunContext, arguments: dict[str, Any]) -> Any:
-        function: Callable[..., Any] = self.function
+    def body(self, ctx: RunContext, arguments: dict[str, Any]) -> Callable[[], Any]:
         injected, positional = self._signature.injected, self._signature.positional
         if self._children:
-            return await self._children.run(ctx, arguments, injected, positional)
-        if self._is_async and not (injected or positional):
-            return await function(**arguments)
-        return await call_either(bind(function, ctx, arguments, injected, positional))
+            return partial(self._children.run, ctx, arguments, injected, positional)
+        return bind(self.function, ctx, arguments, injected, positional)
+
+    async def invoke(self, ctx: RunContext, arguments: dict[str, Any]) -> Any:
+        if not self._is_plain_coroutine:
+            return await super().invoke(ctx, arguments)
+        # The commonest kind, spared two layers of calls.
+        function: Callable[..., Any] = self.function
+        returned = await function(**arguments)
+        return returned if type(returned) in SCALARS else await amaterialize(returned, ctx.max_result_bytes)
 
     async def aclose(self) -> None:
         if self._children:
@@ -121,9 +130,9 @@ class FunctionTool(BaseTool, Generic[Params, Returned]):
 
     @overload
     def __get__(
-        self: "FunctionTool[Concatenate[type[_Receiver], _Params], _Returned]",
-        instance: _Receiver | None,
-        owner: type[_Receiver],
+        self: "FunctionTool[Concatenate[_Class, _Params], _Returned]",
+        instance: object,
+        owner: _Class,
         /,
     ) -> "FunctionTool[_Params, _Returned]": ...
     @overload

@@ -42,7 +42,7 @@ def same(one: Any, other: Any) -> bool:
 
 
 def readings(value: Any, types: list[str]) -> list[Any]:
-    """What `value`, which has none of `types`, could mean as one of them. Several make it ambiguous."""
+    """What `value`, which has none of `types`, could mean as one of them."""
     found: list[Any] = []
     if type(value) is float and "integer" in types and value.is_integer() and abs(value) < _FIRST_INEXACT:
         found.append(int(value))

@@ -11,7 +11,7 @@ from pydantic_core import ValidationError
 
 from toolfleet_registry.errors import InvalidCall
 from toolfleet_registry.providers.argument_names import argument_stand_ins, restore_names
-from toolfleet_registry.tools.conversion import DATE_FORMATS, choices_of, convert, subschemas
+from toolfleet_registry.tools.conversion import DATE_FORMATS, Path, choices_of, convert, subschemas
 
 RESERVED = frozenset({"ctx", "__ctx__", "__state__", "credential", "auth_headers"})
 _MOST_PROBLEMS = 10
@@ -70,15 +70,19 @@ class ModelValidator:
         self._stand_ins = argument_stand_ins(schema)
         self._needs_a_look = _what_strict_mode_misses(schema, self._stand_ins)
 
-    def validate(self, encoded: bytes) -> tuple[Any, bytes]:
-        """What Pydantic makes of the arguments and the JSON that it made it from, or `InvalidCall`."""
-        faulted = set()
+    def validate(self, encoded: bytes) -> Any:
+        """What Pydantic makes of the arguments, or `InvalidCall`."""
         try:
             validated = self._validate_json(encoded, strict=True)
-            if not (self._needs_a_look and self._needs_a_look.search(encoded)):
-                return validated, encoded
         except ValidationError as error:
-            faulted = {path[:1] for path, _ in _problems(error)}
+            return self._validate_converted(encoded, faulted={path[:1] for path, _ in _problems(error)})
+        for pattern in self._needs_a_look:
+            if pattern.search(encoded):
+                return self._validate_converted(encoded, faulted=set())
+        return validated
+
+    def _validate_converted(self, encoded: bytes, faulted: set[Path]) -> Any:
+        """`faulted` holds the path of each argument that strict mode refused."""
         given = msgspec.json.decode(encoded)
         converted = convert(given, self._schema, self._stand_ins, parses_dates=True)
         # Otherwise, an argument that passed strict mode against its schema was read by a user's validator.
@@ -99,7 +103,7 @@ class ModelValidator:
             raise invalid_arguments((unclear | dict(_problems(error))).items()) from None
         if unclear:
             raise invalid_arguments(unclear.items())
-        return validated, encoded
+        return validated
 
 
 def invalid_arguments(problems: Iterable[tuple[Iterable[object], str]]) -> InvalidCall:
@@ -117,22 +121,22 @@ def refuse_reserved(arguments: dict[str, Any], reserved: frozenset[str]) -> None
         raise invalid_arguments(([name], "unknown argument") for name in arguments if name in reserved)
 
 
-def _what_strict_mode_misses(schema: dict[str, Any], stand_ins: dict[str, str]) -> re.Pattern[bytes] | None:
-    """Matches any JSON that may need conversion even though it passes strict mode. None for most schemas."""
+def _what_strict_mode_misses(schema: dict[str, Any], stand_ins: dict[str, str]) -> list[re.Pattern[bytes]]:
+    """Patterns for JSON that may need conversion though it passes strict mode. Most schemas have none."""
     parts = list(subschemas(schema))
     choices = {type(choice) for part in parts for choice in choices_of(part)}
     # A choice is looked up by Python's equality, in which True is 1.
-    patterns = [rb"true|false"] if int in choices or float in choices else []
+    patterns = [rb"true", rb"false"] if int in choices or float in choices else []
     if bool in choices:
         patterns.append(rb"[01]")
     if any(part.get("format") in DATE_FORMATS for part in parts):
-        patterns.append(rb'"[-+]?[0-9][0-9.eE]*"')
+        patterns.append(rb'"[-+.0-9][.0-9eE]*+"')
     if stand_ins:
         patterns.append(rb"\{")
-    return re.compile(b"|".join(patterns)) if patterns else None
+    return [re.compile(pattern) for pattern in patterns]
 
 
-def _problems(error: ValidationError) -> list[tuple[tuple[str | int, ...], str]]:
+def _problems(error: ValidationError) -> list[tuple[Path, str]]:
     return [
         (problem["loc"], "unknown argument" if problem["type"] == "extra_forbidden" else problem["msg"])
         for problem in error.errors(include_url=False, include_input=False)
