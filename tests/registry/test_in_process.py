@@ -73,7 +73,7 @@ async def test_the_callers_state_receives_the_writes_of_successful_calls():
 
     state = {"cart": []}
     await execute_tool_calls([call("write", key=key) for key in ("a", "bb", "")], [write], state=state)
-    assert state == {"cart": ["bb"], "a": 1, "bb": 0.5}
+    assert state == {"cart": ["a", "bb"], "a": 1, "bb": 0.5}
 
 
 async def test_deps_come_from_the_context_or_the_lifespan():

@@ -101,18 +101,23 @@ def test_odd_exceptions_are_errors_that_name_their_type(fleet, tool, how, conten
 @pytest.mark.parametrize(
     ("kind", "value"),
     [
-        ("object", "an odd thing"),
         ("rich", {"day": "2027-01-02", "price": "1.10", "line": {"sku": "a", "price": 1.0}, "set": [1]}),
         ("nan", ["NaN"]),
         ("surrogate", "a?b"),
         ("nested surrogate", {"a": "?"}),
-        ("bytes", "b'\\xff'"),
-        ("cycle", "[[[[[[[...]]]]]]]"),
+        ("bytes", "/w=="),
     ],
 )
 def test_a_result_that_is_not_json_still_counts_as_done(fleet, kind, value):
     (result,) = fleet.run([call("odd_result", kind=kind)], retries=2)
     assert (result.status, result.attempts, result.value) == ("ok", 1, value)
+
+
+@pytest.mark.parametrize("kind", ["object", "cycle"])
+def test_a_result_with_no_json_form_is_an_error_that_is_not_retried(fleet, kind):
+    (result,) = fleet.run([call("odd_result", kind=kind)], retries=2)
+    assert (result.status, result.attempts) == ("error", 1)
+    assert "the tool ran" in result.content
 
 
 def test_each_identity_gets_its_own_token_and_none_is_stored_or_logged(fleet, served, redis_server):

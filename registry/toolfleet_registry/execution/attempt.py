@@ -6,15 +6,14 @@ import traceback
 from typing import Any
 
 from toolfleet_registry.context import RunContext, current_call
-from toolfleet_registry.errors import InvalidCall, ToolAuthRequired, ToolError
+from toolfleet_registry.errors import InvalidCall, ToolAuthRequired
 from toolfleet_registry.execution import outcomes
 from toolfleet_registry.execution.gate import Grant, granted_arguments, judge
 from toolfleet_registry.execution.outcomes import Outcome
 from toolfleet_registry.execution.processes import ProcessDied
-from toolfleet_registry.execution.rendering import ToolOutput, render
 from toolfleet_registry.execution.timeouts import Timeouts
 from toolfleet_registry.limits import MAX_RESULT_BYTES
-from toolfleet_registry.masking import mask_text, spellings
+from toolfleet_registry.masking import mask_text, mask_urls, spellings
 from toolfleet_registry.tools.approvers import Approver, is_gate
 from toolfleet_registry.tools.base import BaseTool
 from toolfleet_registry.tools.conditions import require_available
@@ -91,7 +90,7 @@ class Attempt:
 
     async def attempt(self) -> Outcome:
         tool, ctx = self.tool, self.ctx
-        ctx.secrets = tool.masked
+        ctx.secrets, ctx.max_result_bytes = tool.masked, self.max_result_bytes
         if self.grant or is_gate(self.approver) or prepares(tool):
             self.limit(self.timeout and max(self.timeout, PREPARE_SECONDS))
             arguments, verdict = await self.admit()
@@ -111,9 +110,7 @@ class Attempt:
             arguments = self._validate()
         self.limit(self.timeout)
         self.began = True
-        value = await tool.invoke(ctx, arguments)
-        content, encoded, truncated = render(value, ctx.secrets, self.max_result_bytes)
-        return Outcome("ok", content, encoded, truncated, True, changes=ctx.state_changes())
+        return outcomes.returned(await tool.invoke(ctx, arguments), ctx)
 
     async def admit(self) -> tuple[dict[str, Any], Outcome | None]:
         """The validated arguments of an available tool, and the gate's verdict if there is a gate."""
@@ -170,32 +167,11 @@ class Attempt:
                 idempotent=self.tool.policy.idempotent,
             )
         if isinstance(error, ToolAuthRequired):
-            consent = ToolOutput(
-                error.as_model_error(), {"consent_url": error.consent_url, "scopes": error.scopes}
-            )
-            return Outcome("auth_required", *render(consent, ctx.secrets, self.max_result_bytes), self.began)
+            return outcomes.auth_required(error, ctx, self.began)
         if log.isEnabledFor(logging.WARNING):
-            trace = mask_text("".join(traceback.format_exception(error)), ctx.secrets)
+            trace = mask_urls(mask_text("".join(traceback.format_exception(error)), ctx.secrets))
             log.warning("%s failed on attempt %d\n%s", self.tool.name, ctx.attempt, trace.rstrip())
-        retry_in, value = self._retry_in(), None
-        if isinstance(error, ToolError):
-            value = error.value
-            if not error.retry:
-                retry_in = None
-            elif retry_in is not None and error.retry_after is not None:
-                retry_in = error.retry_after
-        rendered = render(ToolOutput(f"Error: {_describe(error)}", value), ctx.secrets, self.max_result_bytes)
-        return Outcome("error", *rendered, True, retry_in, error=error)
+        return outcomes.failed(error, ctx, self._retry_in())
 
     def _retry_in(self) -> float | None:
         return outcomes.back_off(self.ctx.attempt) if self.ctx.attempt <= self.retries else None
-
-
-def _describe(error: BaseException) -> str:
-    while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
-        error = error.exceptions[0]
-    try:
-        message = str(error)
-    except Exception:
-        message = ""
-    return f"{type(error).__name__}: {message}" if message else type(error).__name__

@@ -6,50 +6,85 @@ import inspect
 import os
 import pickle
 import signal
+import socket
 import sys
 import threading
 import traceback
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from multiprocessing.connection import Connection
 from typing import Any
 
-import cloudpickle
-
-from toolfleet_registry.context import RunContext, current_call
-from toolfleet_registry.execution.rendering import portable
+from toolfleet_registry.context import Progress, RunContext, current_call
+from toolfleet_registry.execution.child_protocol import LENGTH, Answer, Call, frame
+from toolfleet_registry.execution.django import close_connections
+from toolfleet_registry.execution.log_records import hide_from_logs, mark_records
+from toolfleet_registry.execution.materializing import amaterialize, materialize
+from toolfleet_registry.execution.stop_signals import outlive_stop_signals
 from toolfleet_registry.tools.function import bind
 
 
 class _Server:
-    function: Callable[..., Any]
+    """Loads the function that the first message names, then runs one call after another."""
 
-    def load(self, reference: Any) -> None:
+    _function: Callable[..., Any]
+
+    def __init__(self, parent: socket.socket) -> None:
+        self._parent = parent
+        self._incoming = open(parent.fileno(), "rb", closefd=False)  # noqa: SIM115
+        self._sending = threading.Lock()
+
+    def serve(self) -> None:
+        handle: Callable[[Any], Answer] = self._load
+        while header := self._incoming.read(LENGTH.size):
+            answer = _answer(handle, self._incoming.read(*LENGTH.unpack(header)))
+            sys.stdout.flush()
+            self._send(answer)
+            handle = self._call
+
+    def _send(self, framed: bytes) -> None:
+        with self._sending:
+            self._parent.sendall(framed)
+
+    def _load(self, reference: Any) -> Answer:
         if isinstance(reference, tuple):
-            reference = getattr(importlib.import_module(reference[0]), reference[1]).function
-        self.function = reference
+            module, name = reference
+            reference = getattr(importlib.import_module(module), name).function
+        self._function = reference
+        return Answer()
 
-    def call(self, request: Any) -> Any:
-        fields, *binding = request
-        ctx = RunContext(**fields)
+    def _call(self, call: Call) -> Answer:
+        ctx = RunContext(**call.context, on_progress=self._send_progress)
+        ctx.secrets, ctx.max_result_bytes = call.secrets, call.max_result_bytes
+        hide_from_logs(ctx.secrets)
         current_call.set(ctx)
-        value = bind(self.function, ctx, *binding)()
-        if inspect.iscoroutine(value):
-            value = asyncio.run(value)
-        return portable(value), ctx.state
+        try:
+            value = bind(self._function, ctx, *call.binding)()
+            if inspect.isawaitable(value):
+                value = asyncio.run(_awaited(value, ctx.max_result_bytes))
+            return Answer(materialize(value, ctx.max_result_bytes), ctx.state_changes())
+        finally:
+            close_connections()
+
+    def _send_progress(self, progress: Progress) -> None:
+        self._send(frame(progress))
 
 
-def _answer(handle: Callable[[Any], Any], request: bytes) -> Any:
+async def _awaited(awaitable: Awaitable[Any], limit: int) -> Any:
+    return await amaterialize(await awaitable, limit)
+
+
+def _answer(handle: Callable[[Any], Answer], request: bytes) -> bytes:
     try:
-        return cloudpickle.dumps((handle(pickle.loads(request)), None, ""))
+        return frame(handle(pickle.loads(request)))
     except BaseException as error:
         trace = traceback.format_exc()
         with suppress(Exception):
-            answer = cloudpickle.dumps((None, error, trace))
-            if str(pickle.loads(answer)[1]) == str(error):
-                return answer
+            framed = frame(Answer(error=error, traceback=trace))
+            if str(pickle.loads(framed[LENGTH.size :]).error) == str(error):
+                return framed
         # Many exceptions don't survive pickling. Keep the name and the message.
-        return cloudpickle.dumps((None, type(type(error).__name__, (Exception,), {})(str(error)), trace))
+        namesake = type(type(error).__name__, (Exception,), {})
+        return frame(Answer(error=namesake(str(error)), traceback=trace))
 
 
 def _die_with_parent(lifeline: int) -> None:
@@ -60,14 +95,14 @@ def _die_with_parent(lifeline: int) -> None:
 def main() -> None:
     threading.Thread(target=_die_with_parent, args=[os.dup(0)], daemon=True).start()
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    connection, server = Connection(int(sys.argv[1])), _Server()
-    os.set_inheritable(connection.fileno(), False)
-    with suppress(EOFError, ConnectionError):
-        connection.send_bytes(_answer(server.load, connection.recv_bytes()))
-        while True:
-            answer = _answer(server.call, connection.recv_bytes())
-            sys.stdout.flush()
-            connection.send_bytes(answer)
+    outlive_stop_signals()
+    mark_records()
+    parent = socket.socket(fileno=int(sys.argv[1]))
+    # The parent learns of this process's death when the socket closes, so no other may keep it open.
+    parent.set_inheritable(False)
+    os.register_at_fork(after_in_child=parent.close)
+    with suppress(ConnectionError):
+        _Server(parent).serve()
 
 
 if __name__ == "__main__":

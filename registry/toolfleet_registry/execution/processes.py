@@ -4,7 +4,9 @@ Children are fresh interpreters, because forking a worker would copy its threads
 connections. Pickles travel only over the private socket between a process and its own child.
 """
 
+import asyncio
 import os
+import pickle
 import signal
 import socket
 import subprocess
@@ -12,14 +14,14 @@ import sys
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
-from multiprocessing.connection import Connection
 from typing import Any
-
-import cloudpickle
 
 from toolfleet_registry.context import RunContext, environment
 from toolfleet_registry.errors import ToolfleetError
-from toolfleet_registry.execution.threads import run_in_thread
+from toolfleet_registry.execution.child_protocol import LENGTH, Answer, Call, frame
+
+_READ_BYTES = 1 << 16
+_SENT_FIELDS = ("identity", "session_id", "batch_id", "call_id", "index", "attempt", "credential", "key_base")
 
 
 class ProcessDied(ToolfleetError):
@@ -42,33 +44,47 @@ class _Child:
                 start_new_session=True,
                 env={**environment(), "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
             )
-        self.connection = Connection(ours.detach())
-        self.kill = weakref.finalize(self, _kill, self.process, os.getpid())
+        ours.setblocking(False)
+        self._socket, self._received = ours, bytearray()
+        self.kill = weakref.finalize(self, _kill, self.process, ours, os.getpid())
 
-    async def ask(self, request: bytes) -> Any:
+    async def ask(self, request: bytes, ctx: RunContext | None = None) -> Answer:
+        """Send a framed request, and pass the child's progress reports to `ctx` until it answers."""
+        loop = asyncio.get_running_loop()
         try:
-            value, error, traceback = await run_in_thread(self._exchange, request)
+            await loop.sock_sendall(self._socket, request)
+            while not isinstance(message := await self._receive(loop), Answer):
+                if ctx:
+                    ctx.progress(message.message, message.done, message.total)
+        except (EOFError, ConnectionError):
+            self.kill()
+            raise ProcessDied(f"its process ended with code {self.process.wait()}") from None
         except BaseException:
             self.kill()
             raise
-        if error is not None:
-            error.__cause__ = ChildTraceback(traceback)
-        return value, error
+        if message.error is not None:
+            message.error.__cause__ = ChildTraceback(message.traceback)
+        return message
 
-    def _exchange(self, request: bytes) -> Any:
-        try:
-            self.connection.send_bytes(request)
-            return self.connection.recv()
-        except (EOFError, OSError):
-            self.kill()
-            raise ProcessDied(f"its process ended with code {self.process.wait()}") from None
+    async def _receive(self, loop: asyncio.AbstractEventLoop) -> Any:
+        received = self._received
+        while len(received) < LENGTH.size or len(received) < (
+            end := LENGTH.size + LENGTH.unpack_from(received)[0]
+        ):
+            if not (data := await loop.sock_recv(self._socket, _READ_BYTES)):
+                raise EOFError
+            received += data
+        pickled = received[LENGTH.size : end]
+        del received[:end]
+        return pickle.loads(pickled)
 
 
-def _kill(process: "subprocess.Popen[bytes]", owner: int) -> None:
+def _kill(process: "subprocess.Popen[bytes]", channel: socket.socket, owner: int) -> None:
     if os.getpid() == owner:
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(process.pid, signal.SIGKILL)
         process.communicate()
+        channel.close()
 
 
 class Children:
@@ -82,17 +98,17 @@ class Children:
         """Have a child ready."""
         self._idle.append(await self._take())
 
-    async def run(self, ctx: RunContext, arguments: dict[str, Any], *binding: Any) -> Any:
-        """Run one call in a child. Cancelling kills the child."""
-        fields = ("identity", "session_id", "state", "batch_id", "call_id", "index", "attempt", "credential")
-        request = cloudpickle.dumps(({name: getattr(ctx, name) for name in fields}, arguments, *binding))
+    async def run(self, ctx: RunContext, *binding: Any) -> Any:
+        """Run one call in a child, with `bind`'s further arguments. Cancelling kills the child."""
+        context = {name: getattr(ctx, name) for name in _SENT_FIELDS} | {"state": ctx.given_state}
+        request = frame(Call(context, ctx.secrets, ctx.max_result_bytes, binding))
         child = await self._take()
-        answer, error = await child.ask(request)
+        answer = await child.ask(request, ctx)
         self._idle.append(child)
-        if error is not None:
-            raise error
-        value, ctx.state = answer
-        return value
+        if answer.error is not None:
+            raise answer.error
+        ctx.adopt_changes(answer.changes)
+        return answer.value
 
     def close(self) -> None:
         """End the idle children."""
@@ -104,9 +120,8 @@ class Children:
             child = self._idle.pop()
             if child.process.poll() is None:
                 return child
-        child = _Child()
-        _, error = await child.ask(cloudpickle.dumps(self._reference()))
-        if error is not None:
+        request, child = frame(self._reference()), _Child()
+        if (error := (await child.ask(request)).error) is not None:
             child.kill()
             raise error
         return child

@@ -1,39 +1,14 @@
-"""Logs that carry batch and call ids, hide credentials, and keep a stranger's text from drawing."""
+"""Log lines that carry batch and call ids, and keep a stranger's text from drawing."""
 
 import json
 import logging
 import sys
 from datetime import UTC, datetime
-from functools import cache
-from typing import Any
 
-from toolfleet_registry.context import current_call
-from toolfleet_registry.masking import mask_text
+from toolfleet_registry.execution.log_records import mark_records
 from toolfleet_registry.terminal import printable
 
-
-@cache
-def mark_records() -> None:
-    """Give each record made inside a call that call's ids, and mask its secrets, whatever the handler."""
-    make = logging.getLogRecordFactory()
-
-    def make_marked(*args: Any, **kwargs: Any) -> logging.LogRecord:
-        record = make(*args, **kwargs)
-        if ctx := current_call.get():
-            record.toolfleet = {"batch_id": ctx.batch_id, "call_id": ctx.call_id, "index": ctx.index}
-            if ctx.secrets:
-                record.msg, record.args = mask_text(_text(record), ctx.secrets), ()
-                record.exc_info = record.exc_text = None
-        return record
-
-    logging.setLogRecordFactory(make_marked)
-
-
-def _text(record: logging.LogRecord) -> str:
-    try:
-        return logging.Formatter().format(record)
-    except (TypeError, ValueError, KeyError):  # A bad format string is the log's trouble, not the tool's.
-        return f"{record.msg} {record.args}"
+__all__ = ["Formatter", "log_to_stderr", "mark_records"]
 
 
 class Formatter(logging.Formatter):
