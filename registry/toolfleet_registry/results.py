@@ -5,6 +5,7 @@ from typing import Any, overload
 
 from toolfleet_registry.context import StateChanges, apply_changes
 from toolfleet_registry.errors import ToolfleetError
+from toolfleet_registry.providers import anthropic, bedrock, gemini, openai_chat, responses
 from toolfleet_registry.tool_result import Status as Status
 from toolfleet_registry.tool_result import ToolResult as ToolResult
 
@@ -46,29 +47,27 @@ class Results(Sequence[ToolResult]):
         """Plain dicts, as a chord's body gets them."""
         return [result.to_dict() for result in self]
 
-    def to_openai(self) -> list[dict[str, Any]]:
+    # The items below are typed `Any`, since no other list is accepted by every SDK's own types.
+
+    def to_openai(self) -> list[Any]:
         """Messages for OpenAI's Chat Completions API."""
-        return [{"role": "tool", "tool_call_id": result.id, "content": result.content} for result in self]
+        return openai_chat.reply(self)
 
-    def to_responses(self) -> list[dict[str, Any]]:
+    def to_responses(self) -> list[Any]:
         """Input items for OpenAI's Responses API."""
-        return [{"type": "function_call_output", "call_id": r.id, "output": r.content} for r in self]
+        return responses.reply(self)
 
-    def to_anthropic(self) -> list[dict[str, Any]]:
+    def to_anthropic(self) -> list[Any]:
         """One user message for Anthropic's Messages API, in a list."""
-        blocks = [
-            {"type": "tool_result", "tool_use_id": r.id, "content": r.content, "is_error": not r.ok}
-            for r in self
-        ]
-        return [{"role": "user", "content": blocks}] if blocks else []
+        return anthropic.reply(self)
 
-    def to_gemini(self) -> list[dict[str, Any]]:
+    def to_gemini(self) -> list[Any]:
         """One user turn for Gemini's `contents`, in a list."""
-        parts = []
-        for result in self:
-            answer = {"name": result.name, "response": {"output" if result.ok else "error": result.content}}
-            parts.append({"functionResponse": {"id": result.id, **answer} if result.id else answer})
-        return [{"role": "user", "parts": parts}] if parts else []
+        return gemini.reply(self)
+
+    def to_bedrock(self) -> list[Any]:
+        """One user message for Amazon Bedrock's Converse API, in a list."""
+        return bedrock.reply(self)
 
 
 class ToolCallFailed(ToolfleetError):

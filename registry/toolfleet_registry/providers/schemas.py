@@ -6,7 +6,20 @@ import re
 from collections.abc import Collection, Iterable
 from typing import Any, Literal, get_args
 
-Provider = Literal["openai", "responses", "anthropic", "gemini"]
+from toolfleet_registry.providers import anthropic, bedrock, gemini, openai_chat, responses
+from toolfleet_registry.providers.rewriting import rewrite
+from toolfleet_registry.providers.rules import SchemaRules
+
+Provider = Literal["openai", "responses", "anthropic", "gemini", "bedrock", "plain"]
+
+_OFFERS = {
+    "openai": (openai_chat.RULES, openai_chat.offer),
+    "responses": (responses.RULES, responses.offer),
+    "anthropic": (anthropic.RULES, anthropic.offer),
+    "gemini": (gemini.RULES, gemini.offer),
+    "bedrock": (bedrock.RULES, bedrock.offer),
+    None: (bedrock.RULES, openai_chat.offer),
+}
 
 
 def provider_name(name: str) -> str:
@@ -28,18 +41,29 @@ def unknown_tool(name: str, known: Collection[str]) -> str:
     return f"unknown tool {name!r}" + (f"; did you mean {provider_name(nearest[0])!r}?" if nearest else "")
 
 
-def for_provider(schemas: Iterable[dict[str, Any]], provider: Provider) -> list[dict[str, Any]]:
-    """What the provider's `tools` parameter takes, from `Tool.schema()` values."""
-    if provider not in get_args(Provider):
+def for_provider(schemas: Iterable[dict[str, Any]], provider: Provider | None = None) -> list[Any]:
+    """What the provider's `tools` parameter takes, from `Tool.schema()` values.
+
+    None gives any number of tools in the shape of OpenAI's chat API, with schemas that Anthropic takes too.
+    The items are typed `Any`, since no other list is accepted by every SDK's own types.
+    """
+    if provider is not None and provider not in get_args(Provider):
         raise ValueError(f"provider must be one of {', '.join(get_args(Provider))}, not {provider!r}")
-    key = {"anthropic": "input_schema", "gemini": "parametersJsonSchema"}.get(provider, "parameters")
-    tools = [
-        {"name": provider_name(tool["name"]), "description": tool["description"], key: tool["parameters"]}
-        for tool in (schema["function"] for schema in schemas)
-    ]
-    if provider == "openai":
-        return [{"type": "function", "function": tool} for tool in tools]
-    if provider == "responses":
-        # Responses turns strict mode on by default, which makes every optional parameter required.
-        return [{"type": "function", **tool, "strict": False} for tool in tools]
-    return [{"functionDeclarations": tools}] if provider == "gemini" and tools else tools
+    functions = [schema["function"] for schema in schemas]
+    if provider == "plain":
+        return functions
+    rules, offer = _OFFERS[provider]
+    if rules.most_tools and len(functions) > rules.most_tools:
+        raise ValueError(
+            f"too many tools: {provider} takes at most {rules.most_tools} in a request, and there are "
+            f"{len(functions)}; choose some with only=[patterns]"
+        )
+    return offer([_accepted(function, rules) for function in functions])
+
+
+def _accepted(function: dict[str, Any], rules: SchemaRules) -> dict[str, Any]:
+    return {
+        "name": provider_name(function["name"]),
+        "description": function.get("description") or "",
+        "parameters": rewrite(function.get("parameters"), rules),
+    }

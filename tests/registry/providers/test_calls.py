@@ -1,4 +1,5 @@
 import json
+from dataclasses import make_dataclass
 from types import SimpleNamespace
 
 import pytest
@@ -16,6 +17,7 @@ CHAT = {"id": "c1", "type": "function", "function": {"name": "add", "arguments":
 RESPONSES = {"type": "function_call", "id": "fc_9", "call_id": "c1", "name": "add", "arguments": '{"a":1}'}
 ANTHROPIC = {"type": "tool_use", "id": "c1", "name": "add", "input": {"a": 1}}
 GEMINI = {"functionCall": {"id": "c1", "name": "add", "args": {"a": 1}}}
+BEDROCK = {"toolUse": {"toolUseId": "c1", "name": "add", "input": {"a": 1}}}
 TEXT = {"type": "text", "text": "One moment."}
 SEARCH = {"type": "server_tool_use", "id": "s", "name": "web_search", "input": {}}
 
@@ -29,6 +31,11 @@ SEARCH = {"type": "server_tool_use", "id": "s", "name": "web_search", "input": {
         [{"text": "One moment."}, GEMINI],
         [{"id": "c1", "name": "add", "args": {"a": 1}, "type": "tool_call"}],
         ({"id": "c1", "name": "add", "arguments": {"a": 1}},),
+        [{"text": "One moment."}, BEDROCK],
+        {"output": {"message": {"role": "assistant", "content": [BEDROCK]}}, "stopReason": "tool_use"},
+        [{"id": "c1", "name": "add", "arguments": {}, "input": {"a": 1}}],
+        [{"id": "c1", "function": {"name": "add"}, "arguments": {"a": 1}}],
+        iter([CHAT]),
         CHAT,
         {"choices": [{"message": {"role": "assistant", "content": None, "tool_calls": [CHAT]}}]},
         {"object": "response", "output": [{"type": "reasoning"}, {"type": "web_search_call"}, RESPONSES]},
@@ -51,7 +58,7 @@ def test_a_message_without_calls_is_an_empty_batch(source):
     assert read_calls(source) == []
 
 
-@pytest.mark.parametrize("source", ["add", 3, {"a": 1}])
+@pytest.mark.parametrize("source", ["add", 3, {"a": 1}, {"type": "error", "error": {}}, {"status": 429}])
 def test_what_holds_no_calls_is_refused_whole(source):
     with pytest.raises(ValueError, match="expected a list of tool calls"):
         read_calls(source)
@@ -70,6 +77,21 @@ def test_absent_or_empty_arguments_mean_none(arguments):
         ({"name": 7}, "names no tool"),
         ({"name": "x" * 257}, "over 256"),
         ({"name": "a", "parameters": {"b": 1}}, "under 'arguments'"),
+        (SimpleNamespace(name="a", parameters={"b": 1}), "not 'parameters'"),
+        (SimpleNamespace(name="a", tool_input={"b": 1}), "not 'tool_input'"),
+        (make_dataclass("Call", ["name", "payload"], slots=True)("a", {"b": 1}), "not 'payload'"),
+        (
+            ResponseFunctionToolCall.construct(type="function_call", name="a", parameters={"b": 1}),
+            "not 'param",
+        ),
+        ({"name": "a", "arguments": {}, "parameters": {"b": 1}}, "not 'parameters'"),
+        ({"name": "a", "amount": 0}, "not 'amount'"),
+        ({"name": "a", "arguments": {"b": 1}, "input": {"b": 2}}, "two sets of arguments"),
+        ({"role": "assistant", "tool_calls": [CHAT]}, "a message, not a call"),
+        *(({"name": f"ping{character}"}, "control characters") for character in "\t\n\0\x1b\x85\u202e\ud800"),
+        ({"name": "a", "arguments": '"[1]"'}, "must be a JSON object"),
+        ({"name": "a", "arguments": '{"b": "one\\\ntwo"}'}, "not valid JSON"),
+        ({"name": "a", "arguments": '{"b": "' + '\\"\n' * 100_000}, "not valid JSON"),
         ({"name": "a", "arguments": {"b": float("inf")}}, "not valid JSON"),
         ({"name": "a", "arguments": {"b": object()}}, "not valid JSON"),
         ({"name": "a", "arguments": {"b": "\ud800"}}, "not valid JSON"),
@@ -77,11 +99,31 @@ def test_absent_or_empty_arguments_mean_none(arguments):
         ({"name": "a", "arguments": '{"b":1}{"b":2}'}, "not valid JSON"),
         ({"name": "a", "arguments": "[" * 100_000}, "deeper than"),
     ],
+    ids=lambda value: ascii(value)[:40] if isinstance(value, str) else "",
 )
 def test_a_bad_call_keeps_its_place_and_names_the_cause(call, cause):
     bad, good = read_calls([call, CHAT])
     assert cause in bad.problem
     assert [good] == READ
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        json.dumps(json.dumps({"note": "one\n\ttwo", "amount": 1.5})),
+        json.dumps(json.dumps(json.dumps({"note": "one\n\ttwo", "amount": 1.5}))),
+        '{\n  "note": "one\n\ttwo",\n  "amount": 1.5\n}',
+        json.dumps('{"note": "one\n\ttwo", "amount": 1.5}'),
+    ],
+)
+def test_arguments_encoded_twice_or_with_bare_line_breaks_are_read(text):
+    [call] = read_calls([{"name": "a", "arguments": text}])
+    assert json.loads(call.arguments) == {"note": "one\n\ttwo", "amount": 1.5}
+
+
+def test_an_id_is_kept_as_it_was_given():
+    ids = ["a\tb\n", "é", 0]
+    assert [call.id for call in read_calls([{"id": id, "name": "a"} for id in ids])] == ["a\tb\n", "é", "0"]
 
 
 json_values = st.recursive(
@@ -94,5 +136,6 @@ json_values = st.recursive(
 @settings(derandomize=True, max_examples=100, database=None, deadline=None)
 @given(st.dictionaries(st.text(), json_values, max_size=4))
 def test_an_object_and_its_json_text_give_the_same_arguments(arguments):
-    for read in read_calls([{"name": "a", "arguments": form} for form in (arguments, json.dumps(arguments))]):
+    forms = (arguments, json.dumps(arguments), json.dumps(json.dumps(arguments)))
+    for read in read_calls([{"name": "a", "arguments": form} for form in forms]):
         assert json.loads(read.arguments) == arguments

@@ -1,0 +1,96 @@
+"""Google's Gemini API. The source is the SDK's `google.genai.types`.
+
+Its JSON spells a field in camel case, and its Python objects in snake case.
+"""
+
+import base64
+from collections.abc import Iterable
+from typing import Any
+
+from toolfleet_registry.media import Media
+from toolfleet_registry.providers.argument_names import ACCEPTED_BY_ALL
+from toolfleet_registry.providers.documents import text_of
+from toolfleet_registry.providers.rules import SchemaRules
+from toolfleet_registry.providers.shapes import CallShape, Fields, ReplyShape, cut_off, field
+from toolfleet_registry.tool_result import ToolResult
+
+_INLINE = ("image/png", "image/jpeg", "image/webp", "application/pdf")
+
+
+def _spellings(names: str) -> tuple[str, ...]:
+    """Each of these words in both cases."""
+    snake = names.split()
+    camel = [name[0] + name.title().replace("_", "")[1:] for name in snake]
+    return tuple(dict.fromkeys(snake + camel))
+
+
+_CALL_FIELDS = _spellings("function_call")
+_STREAMING_FIELDS = _spellings("will_continue partial_args")
+
+
+def _fragment(part: Fields) -> str | None:
+    streaming = any(field(part.get(call), name) for call in _CALL_FIELDS for name in _STREAMING_FIELDS)
+    return cut_off("it is one piece of a stream") if streaming else None
+
+
+CALLS = tuple(CallShape(under=name, problem=_fragment) for name in _CALL_FIELDS)
+REPLY = ReplyShape(
+    holders=("candidates", "parts", "content"),
+    alternatives=("candidates",),
+    # A blocked prompt's response has no candidates.
+    marks=_spellings("prompt_feedback usage_metadata finish_reason"),
+    other_parts=_spellings(
+        "text thought thought_signature inline_data file_data function_response executable_code "
+        "code_execution_result tool_call tool_response audio_transcription media_resolution media_processing "
+        "part_metadata video_metadata speech_metadata document_metadata spreadsheet_metadata audio_metadata "
+        "image_metadata"
+    ),
+    stop_fields=_spellings("finish_reason"),
+    cut_off=("max_tokens", "continuation", "other"),
+    withdrawn=(
+        *("safety", "recitation", "language", "blocklist", "prohibited_content", "spii", "model_armor"),
+        *("image_safety", "image_prohibited_content", "image_recitation", "image_other", "no_image"),
+        *("malformed_function_call", "malformed_response", "unexpected_tool_call", "too_many_tool_calls"),
+        *("missing_thought_signature", "escalation", "pup_limited_disabled"),
+    ),
+)
+
+# The SDK documents the names under `FunctionDeclaration.parameters`, the number of tools under
+# `Tool.function_declarations`, and the references under `GenerateContentConfig.response_json_schema`.
+# For tools, the API's own error is "ref loops are only supported if they include optional ... values".
+# A required name without a property gets the error "property is not defined".
+RULES = SchemaRules(
+    argument_name=ACCEPTED_BY_ALL,
+    required_needs_property=True,
+    references_stand_alone=True,
+    required_loops=False,
+    most_tools=512,
+)
+
+
+def offer(functions: list[dict[str, Any]]) -> list[Any]:
+    declarations = [
+        {"name": each["name"], "description": each["description"], "parametersJsonSchema": each["parameters"]}
+        for each in functions
+    ]
+    return [{"functionDeclarations": declarations}] if declarations else []
+
+
+def reply(results: Iterable[ToolResult]) -> list[Any]:
+    parts = [{"functionResponse": _response(result)} for result in results]
+    return [{"role": "user", "parts": parts}] if parts else []
+
+
+def _response(result: ToolResult) -> dict[str, Any]:
+    response: dict[str, Any] = {"id": result.id} if result.id else {}
+    response |= {"name": result.name, "response": {"output" if result.ok else "error": result.content}}
+    if parts := [part for medium in result.media if (part := _part(medium))]:
+        response["parts"] = parts
+    return response
+
+
+def _part(medium: Media) -> dict[str, Any] | None:
+    if medium.media_type not in _INLINE and not text_of(medium):
+        return None
+    media_type = medium.media_type if medium.media_type in _INLINE else "text/plain"
+    return {"inlineData": {"mimeType": media_type, "data": base64.b64encode(medium.data).decode()}}

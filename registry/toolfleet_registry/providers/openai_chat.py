@@ -1,0 +1,48 @@
+"""OpenAI's Chat Completions API. The source of the shapes is the SDK's `openai.types.chat`."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from toolfleet_registry.providers.rules import SchemaRules
+from toolfleet_registry.providers.shapes import CallShape, Fields, ReplyShape
+from toolfleet_registry.tool_result import ToolResult
+
+_LEGACY = "legacy_function_call"
+
+CALLS = (
+    CallShape(type="function", under="function"),
+    CallShape(under="function"),
+    CallShape(type="custom", under="custom", free_text=True),
+    CallShape(type=_LEGACY, under="function", kind=lambda call: _LEGACY),
+)
+REPLY = ReplyShape(
+    holders=("tool_calls", "choices", "message"),
+    alternatives=("choices",),
+    stop_fields=("finish_reason",),
+    cut_off=("length",),
+    withdrawn=("content_filter",),
+)
+
+# The source is the API's own errors: "array schema missing items", and for `tools`, "array too long.
+# Expected an array with maximum length 128".
+RULES = SchemaRules(arrays_need_items=True, most_tools=128)
+
+
+def legacy_calls(message: Fields) -> list[Any]:
+    """The one call that a message holds where the request used `functions`, the forerunner of `tools`."""
+    function = message.get("function_call")
+    return [{"type": _LEGACY, "function": function}] if function else []
+
+
+def offer(functions: list[dict[str, Any]]) -> list[Any]:
+    return [{"type": "function", "function": function} for function in functions]
+
+
+def reply(results: Iterable[ToolResult]) -> list[Any]:
+    """A tool message holds only text, so an image or a file is there as its note."""
+    return [
+        {"role": "function", "name": result.name, "content": result.content}
+        if result.kind == _LEGACY
+        else {"role": "tool", "tool_call_id": result.id, "content": result.content}
+        for result in results
+    ]

@@ -1,0 +1,89 @@
+"""OpenAI's Responses API.
+
+The source of the shapes is the SDK's `openai.types.responses`. Namespaces and callers are treated as by the
+runner of OpenAI's Agents SDK.
+"""
+
+import base64
+from collections.abc import Iterable
+from typing import Any
+
+from toolfleet_registry.media import File, Media
+from toolfleet_registry.providers.rules import SchemaRules
+from toolfleet_registry.providers.shapes import CallShape, Fields, ReplyShape, cut_off, field
+from toolfleet_registry.tool_result import ToolResult
+
+_UNFINISHED = ("incomplete", "in_progress")
+_IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+_EXTENSIONS = {
+    "application/pdf": "pdf",
+    "application/json": "json",
+    "application/msword": "doc",
+    "application/vnd.ms-excel": "xls",
+    "application/vnd.openxmlformats-officedocument.presentationml.presentation": "pptx",
+    "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet": "xlsx",
+    "application/vnd.openxmlformats-officedocument.wordprocessingml.document": "docx",
+    "text/csv": "csv",
+    "text/html": "html",
+    "text/markdown": "md",
+    "text/plain": "txt",
+}
+
+
+def _unfinished(call: Fields) -> str | None:
+    return cut_off(f"its status is {call['status']}") if call.get("status") in _UNFINISHED else None
+
+
+def _kind(call: Fields) -> str:
+    """The call's type, and after a colon the program that made it. Empty for an ordinary function call."""
+    if program := field(call.get("caller"), "caller_id"):
+        return f"{call['type']}:{program}"
+    return "" if call["type"] == "function_call" else str(call["type"])
+
+
+CALLS = (
+    CallShape(type="function_call", namespace="namespace", problem=_unfinished, kind=_kind),
+    CallShape(
+        type="custom_tool_call", namespace="namespace", problem=_unfinished, kind=_kind, free_text=True
+    ),
+)
+REPLY = ReplyShape(
+    holders=("output",), stop_fields=("status",), cut_off=_UNFINISHED, withdrawn=("failed", "cancelled")
+)
+
+# The source is the API's own error, "array schema missing items".
+RULES = SchemaRules(arrays_need_items=True)
+
+
+def offer(functions: list[dict[str, Any]]) -> list[Any]:
+    # Responses turns strict mode on by default, which makes every optional parameter required.
+    return [{"type": "function", **function, "strict": False} for function in functions]
+
+
+def reply(results: Iterable[ToolResult]) -> list[Any]:
+    return [_output(result) for result in results]
+
+
+def _output(result: ToolResult) -> dict[str, Any]:
+    call_type, _, program = result.kind.partition(":")
+    parts = [part for medium in result.media if (part := _part(medium))]
+    item = {
+        "type": "custom_tool_call_output" if call_type == "custom_tool_call" else "function_call_output",
+        "call_id": result.id,
+        "output": [{"type": "input_text", "text": result.content}, *parts] if parts else result.content,
+    }
+    return {**item, "caller": {"type": "program", "caller_id": program}} if program else item
+
+
+def _part(medium: Media) -> dict[str, Any] | None:
+    if medium.media_type in _IMAGES:
+        return {"type": "input_image", "image_url": _data_url(medium), "detail": "auto"}
+    if isinstance(medium, File) and (extension := _EXTENSIONS.get(medium.media_type)):
+        name = medium.name or "file"
+        name = name if name.lower().endswith(f".{extension}") else f"{name}.{extension}"
+        return {"type": "input_file", "filename": name, "file_data": _data_url(medium)}
+    return None
+
+
+def _data_url(medium: Media) -> str:
+    return f"data:{medium.media_type};base64,{base64.b64encode(medium.data).decode()}"
