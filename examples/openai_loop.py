@@ -5,8 +5,10 @@ OPENAI_API_KEY=... python openai_loop.py MODEL "Where is order A-1002?"
 """
 
 import sys
+from typing import cast
 
 from openai import OpenAI
+from openai.types.chat import ChatCompletionMessageParam
 
 from toolfleet import Fleet
 
@@ -14,15 +16,18 @@ MOST_TURNS = 10
 
 
 def answer(client: OpenAI, fleet: Fleet, model: str, question: str, customer: str) -> str:
-    messages = [{"role": "user", "content": question}]
+    messages: list[ChatCompletionMessageParam] = [{"role": "user", "content": question}]
     tools = fleet.tools("openai", identity=customer)
     for _ in range(MOST_TURNS):
-        reply = client.chat.completions.create(model=model, messages=messages, tools=tools).choices[0].message
+        completion = client.chat.completions.create(model=model, messages=messages, tools=tools)
+        reply = completion.choices[0].message
         if not reply.tool_calls:
             return reply.content or ""
         # The calls run at once. This waits for them all, through retries and approvals.
-        results = fleet.run(reply.tool_calls, identity=customer)
-        messages += [reply, *results.to_openai()]
+        # Given the whole completion, it also sees whether the token limit cut a call off.
+        results = fleet.run(completion, identity=customer)
+        messages.append(cast(ChatCompletionMessageParam, reply))  # The SDK takes its own object back.
+        messages += results.to_openai()
     raise RuntimeError(f"the model was still calling tools after {MOST_TURNS} turns")
 
 

@@ -96,9 +96,15 @@ def test_the_anthropic_loop_hands_each_result_back(shop):
         return head | {"usage": usage, "content": [{"type": "text", "text": text}, *blocks]}
 
     calls = [{"type": "tool_use", "id": id, "name": name, "input": given} for id, name, given in CALLS]
-    replies = [message("tool_use", "Let me look.", *calls), message("end_turn", "Refunded.")]
+    cut_off = {"type": "tool_use", "id": "z", "name": "refund", "input": {"order_id": "A-1002", "amount": 4}}
+    replies = [
+        message("tool_use", "Let me look.", *calls),
+        message("max_tokens", "And the other.", cut_off),
+        message("end_turn", "Refunded."),
+    ]
     sent = converse(shop, "anthropic_loop.py", replies)
-    _, asked, answered = sent["messages"]
+    _, asked, answered, _, refused = sent["messages"]
+    assert "cut off" in refused["content"][0]["content"]
     assert sent["tools"][-1]["input_schema"]["required"] == ["order_id", "amount"]
     assert asked["content"][1:] == calls
     assert [block["is_error"] for block in answered["content"]] == [False, True, False, False]

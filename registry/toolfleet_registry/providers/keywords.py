@@ -75,6 +75,8 @@ def modernized(schema: Schema) -> Schema:
         schema["type"] = _type(schema["type"], nullable=schema.get("nullable") is True)
     if required := _required(schema):
         schema["required"] = required
+    elif schema.get("required") != []:
+        schema.pop("required", None)
     return schema
 
 

@@ -39,7 +39,7 @@ class _Flattener:
     def _flatten(self, schema: Schema) -> Schema:
         flat = {key: value for key, value in schema.items() if key not in _NOT_AT_THE_ROOT}
         flat["properties"] = flat["properties"] if isinstance(flat.get("properties"), dict) else {}
-        flat["required"] = flat["required"] if isinstance(flat.get("required"), list) else []
+        flat.setdefault("required", [])
         if "$ref" in schema:
             target = self.flatten(self._resolve(schema["$ref"]))
             flat = _both(flat, target) if flat["properties"] else {**target, **_both(flat, target)}
@@ -64,7 +64,7 @@ def _both(schema: Schema, part: Schema) -> Schema:
     properties = dict(schema["properties"])
     for name, each in part["properties"].items():
         properties[name] = _joined("allOf", [properties.get(name, each), each])
-    required = list(dict.fromkeys(map(str, [*schema["required"], *part.get("required", ())])))
+    required = list(dict.fromkeys([*schema["required"], *part.get("required", ())]))
     return {**schema, "properties": properties, "required": required}
 
 
@@ -97,8 +97,8 @@ def _with_choice(schema: Schema, branches: list[Schema], how_many: str) -> Schem
 def _requirements(branch: Schema) -> str:
     words = []
     for name in branch.get("required", ()):
-        form = branch["properties"].get(str(name))
-        words.append(f"{name}={form['const']}" if isinstance(form, dict) and "const" in form else str(name))
+        form = branch["properties"].get(name)
+        words.append(f"{name}={form['const']}" if isinstance(form, dict) and "const" in form else name)
     return " and ".join(words)
 
 
