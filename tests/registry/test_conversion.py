@@ -150,6 +150,15 @@ def test_digits_are_not_taken_for_a_day_in_1970():
         validated(made, x="20270102")
 
 
+def test_true_is_no_amount_under_a_name_that_the_schema_does_not_show():
+    class Payment(BaseModel, populate_by_name=True):
+        amount: int = Field(alias="Amount")
+
+    assert validated(function_of(Payment), x={"amount": "4"})["x"].amount == 4
+    with pytest.raises(InvalidCall, match="amount"):
+        validated(function_of(Payment), x={"amount": True})
+
+
 def test_a_users_own_validator_still_reads_what_the_schema_does_not_allow():
     @tool
     def it(code: Annotated[str, BeforeValidator(str)], n: int):

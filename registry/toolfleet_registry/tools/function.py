@@ -24,7 +24,6 @@ Returned = TypeVar("Returned", default=Any, covariant=True)
 _Params = ParamSpec("_Params")
 _Returned = TypeVar("_Returned")
 _Receiver = TypeVar("_Receiver")
-_Class = TypeVar("_Class", bound=type)
 
 
 class FunctionTool(LocalTool, Generic[Params, Returned]):
@@ -128,18 +127,19 @@ class FunctionTool(LocalTool, Generic[Params, Returned]):
             self.unbound = True
             self._prepare()
 
+    # For type checkers, in order: a class method, an unbound one, a bound one, and a static one.
     @overload
     def __get__(
-        self: "FunctionTool[Concatenate[_Class, _Params], _Returned]",
+        self: Callable[Concatenate[type[_Receiver], _Params], _Returned],
         instance: object,
-        owner: _Class,
+        owner: type[_Receiver],
         /,
     ) -> "FunctionTool[_Params, _Returned]": ...
     @overload
     def __get__(self, instance: None, owner: type, /) -> Self: ...
     @overload
     def __get__(
-        self: "FunctionTool[Concatenate[_Receiver, _Params], _Returned]",
+        self: Callable[Concatenate[_Receiver, _Params], _Returned],
         instance: _Receiver,
         owner: type | None = None,
         /,

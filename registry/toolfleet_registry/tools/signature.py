@@ -154,7 +154,8 @@ def _unpacked(keywords: Any, hints: Hints, described: dict[str, str]) -> dict[st
 def _adapter(fields: dict[str, Any], extras: Any) -> TypeAdapter[Any]:
     def with_typed_extras(source: Any, handler: Any) -> Any:
         schema = handler(source)
-        handler.resolve_ref_schema(schema)["extras_schema"] = handler.generate_schema(extras)
+        typed_dict = handler.resolve_ref_schema(schema)
+        typed_dict.update(extra_behavior="allow", extras_schema=handler.generate_schema(extras))
         return schema
 
     Arguments = TypedDict("Arguments", fields)  # type: ignore[misc]

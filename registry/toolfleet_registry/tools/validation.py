@@ -98,12 +98,22 @@ class ModelValidator:
         if converted.value is not given:
             encoded = msgspec.json.encode(converted.value)
         try:
-            validated = self._validate_json(encoded)
+            validated = self._validate_leniently(encoded)
         except ValidationError as error:
             raise invalid_arguments((unclear | dict(_problems(error))).items()) from None
         if unclear:
             raise invalid_arguments(unclear.items())
         return validated
+
+    def _validate_leniently(self, encoded: bytes) -> Any:
+        try:
+            return self._validate_json(encoded, strict=True)
+        except ValidationError as error:
+            # Pydantic also reads names that the schema does not show, such as a field's beside its alias.
+            for problem in error.errors(include_url=False):
+                if problem["type"] in ("int_type", "float_type") and isinstance(problem["input"], bool):
+                    raise
+        return self._validate_json(encoded)
 
 
 def invalid_arguments(problems: Iterable[tuple[Iterable[object], str]]) -> InvalidCall:
