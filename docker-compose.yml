@@ -6,8 +6,8 @@ x-fleet: &fleet
   build: .
   init: true # Reaps the children of process=True tools and of MCP servers.
   restart: unless-stopped
-  # Longer than a worker's drain (TOOLFLEET_GRACE, and 4 s to hand calls back) and the gateway's 15 s.
-  stop_grace_period: 40s
+  # Longer than TOOLFLEET_CALL_TIMEOUT, and than any tool's own: a call that may not repeat runs to its end.
+  stop_grace_period: 330s
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
   depends_on:
@@ -32,6 +32,9 @@ services:
       # With less, a power cut can forget that a call ran.
       - --appendfsync
       - always
+      # With no limit, Redis would take all of the host's memory before it refused a submit.
+      - --maxmemory
+      - ${REDIS_MAXMEMORY:-1gb}
       - --maxmemory-policy
       - noeviction
     environment:
@@ -52,7 +55,7 @@ services:
     environment:
       TOOLFLEET_URL: *redis-url
       TOOLFLEET_TOOLS: ${TOOLFLEET_TOOLS:-shop:registry}
-      TOOLFLEET_GRACE: "25"
+      TOOLFLEET_CALL_TIMEOUT: "300"
       TOOLFLEET_WEBHOOK_ALLOW: ${TOOLFLEET_WEBHOOK_ALLOW:-}
       TOOLFLEET_WEBHOOK_SECRET: ${TOOLFLEET_WEBHOOK_SECRET:-}
       TOOLFLEET_APPROVAL_WEBHOOK: ${TOOLFLEET_APPROVAL_WEBHOOK:-}

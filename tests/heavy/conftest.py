@@ -17,7 +17,7 @@ def program():
     def find(name):
         path = shutil.which(name, path=os.pathsep.join([*SERVER_FOLDERS, os.environ["PATH"]]))
         if path is None:
-            pytest.fail(f"this test needs {name}, which `make test-heavy` installs", pytrace=False)
+            pytest.fail(f"this test needs {name}, which its make target installs", pytrace=False)
         return path
 
     return find

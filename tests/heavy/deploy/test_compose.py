@@ -19,18 +19,18 @@ PASSWORD = os.urandom(24).hex()
 DOCKERFILE = (ROOT / "Dockerfile").read_text()
 
 
-def compose_config(folder, **variables):
+def compose_config(program, folder, **variables):
     """From a copy, so that the developer's own .env and override file stay out of it."""
-    program = ["docker-compose"] if shutil.which("docker-compose") else ["docker", "compose"]
-    assert shutil.which(program[0]), "these tests need docker-compose, though no Docker engine"
     shutil.copy(ROOT / "docker-compose.yml", folder)
     env = {name: os.environ[name] for name in ("PATH", "HOME") if name in os.environ} | variables
-    return subprocess.run([*program, "config"], cwd=folder, env=env, capture_output=True, text=True)
+    return subprocess.run(
+        [program("docker-compose"), "config"], cwd=folder, env=env, capture_output=True, text=True
+    )
 
 
 @pytest.fixture(scope="module")
-def services(tmp_path_factory):
-    resolved = compose_config(tmp_path_factory.mktemp("compose"), REDIS_PASSWORD=PASSWORD)
+def services(program, tmp_path_factory):
+    resolved = compose_config(program, tmp_path_factory.mktemp("compose"), REDIS_PASSWORD=PASSWORD)
     assert resolved.returncode == 0, resolved.stderr
     return yaml.safe_load(resolved.stdout)["services"]
 
@@ -47,6 +47,7 @@ class Stack:
         text = json.dumps({name: service | {"ports": None} for name, service in services.items()})
         self.services = json.loads(re.sub(pattern, lambda found: str(moves[found[0]]), text))
         self.services["redis"]["command"] += ["--bind", "127.0.0.1"]
+        self.redis_port = self.services["redis"]["command"][2]
         shutil.copy(ROOT / "examples/shop.py", folder)
 
     def _env(self, name):
@@ -80,8 +81,8 @@ def stack(services, tmp_path):
 
 
 @pytest.mark.parametrize("variables", [{}, {"REDIS_PASSWORD": ""}])
-def test_there_is_no_default_password(tmp_path, variables):
-    resolved = compose_config(tmp_path, **variables)
+def test_there_is_no_default_password(program, tmp_path, variables):
+    resolved = compose_config(program, tmp_path, **variables)
     assert resolved.returncode != 0 and "put it in .env" in resolved.stderr
 
 
@@ -94,7 +95,8 @@ def test_services_restart_and_workers_scale_and_have_time_to_drain(services):
     worker = services["worker"]
     assert {service["restart"] for service in services.values()} == {"unless-stopped"}
     assert "container_name" not in worker
-    assert int(worker["stop_grace_period"].rstrip("s")) > int(worker["environment"]["TOOLFLEET_GRACE"]) + 4
+    minutes, seconds = map(int, re.fullmatch(r"(\d+)m(\d+)s", worker["stop_grace_period"]).groups())
+    assert 60 * minutes + seconds >= int(worker["environment"]["TOOLFLEET_CALL_TIMEOUT"]) + 15
     assert "ledger" in str(services["redis"]["volumes"]) and "/data" in str(services["redis"]["volumes"])
 
 
@@ -122,7 +124,9 @@ def test_a_paused_batch_outlives_a_crash_of_redis_and_health_checks_tell_the_tru
     findings = json.loads(stack.exec("worker", "toolfleet", "doctor", "--json").stdout)
     assert {finding["level"] for finding in findings} == {"ok"}
     assert {"noeviction", "append-only, appendfsync always", "2 running"} <= {f["text"] for f in findings}
-    anonymous = ["env", "-u", "REDISCLI_AUTH", "redis-cli", "-p", stack.services["redis"]["command"][2]]
+    limit = stack.exec("redis", "redis-cli", "-p", stack.redis_port, "config", "get", "maxmemory")
+    assert limit.stdout.split() == ["maxmemory", str(1 << 30)]
+    anonymous = ["env", "-u", "REDISCLI_AUTH", "redis-cli", "-p", stack.redis_port]
     assert "NOAUTH" in stack.exec("redis", *anonymous, "ping").stdout
 
     with stack.client("submit") as producer, stack.client("approve") as desk:
