@@ -1,5 +1,6 @@
 """The `toolfleet` command. Each command imports what it needs when it runs, so that `--help` is quick."""
 
+import io
 import sys
 
 import typer
@@ -31,6 +32,9 @@ for group in (approvals.app, batch.app, token.app):
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # By then the calls have run, so a character that the locale lacks must not cost their results.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="toolfleet")
     except Exception as error:
