@@ -129,7 +129,7 @@ class FunctionTool(LocalTool, Generic[Params, Returned]):
 
     # For type checkers, in order: a class method, an unbound one, a bound one, and a static one.
     @overload
-    def __get__(
+    def __get__(  # type: ignore[misc]
         self: Callable[Concatenate[type[_Receiver], _Params], _Returned],
         instance: object,
         owner: type[_Receiver],

@@ -55,9 +55,7 @@ class Registry(Mapping[str, Tool]):
         """The tool that a call names, by its own name or the one a provider was given."""
         return self.runnable.get(name) or self.runnable.get(self._stand_ins.get(name, ""))
 
-    async def schemas(
-        self, ctx: RunContext | None = None, provider: Provider = "openai"
-    ) -> list[dict[str, Any]]:
+    async def schemas(self, ctx: RunContext | None = None, provider: Provider | None = None) -> list[Any]:
         """The schemas to offer a model in this context."""
         ctx = ctx or RunContext()
         offered = [tool.schema() for tool in self.runnable.values() if await is_available(tool, ctx)]
