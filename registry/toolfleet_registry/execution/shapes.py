@@ -24,8 +24,18 @@ ROWS_PER_FETCH = 1000
 _WRITTEN_BY_PYDANTIC = (datetime.date, datetime.time, datetime.timedelta, re.Pattern, complex)
 _WRITTEN_AS_TEXT = (Decimal, UUID, Fraction, UserString, datetime.tzinfo)
 _NETWORKS = (ipaddress.IPv4Network, ipaddress.IPv6Network)
-_NAMES_OF_TEXT = frozenset({"ObjectId", "URL", "__proxy__"})
-"""MongoDB's ids, the URLs of httpx and yarl, and Django's lazy translations."""
+_TEXT_ELSEWHERE = {
+    ("bson", "ObjectId"),
+    ("bson", "Decimal128"),
+    ("django", "Promise"),
+    ("httpx", "URL"),
+    ("numpy", "dtype"),
+    ("pandas", "ExtensionDtype"),
+    ("pandas", "Interval"),
+    ("pandas", "Period"),
+    ("yarl", "URL"),
+}
+"""Packages and classes whose text is their value."""
 _NAMES_OF_MISSING = frozenset({"NAType", "NaTType"})
 
 
@@ -53,14 +63,16 @@ def unwrap(value: Any, most_bytes: int, convert: Callable[[Any], Any]) -> Any:
     if kind.__name__ in _NAMES_OF_MISSING:
         return None
     if hasattr(kind, "dtype") and hasattr(kind, "ndim") and hasattr(kind, "tolist"):
-        return _series(value) if hasattr(kind, "iloc") else _array(value)
+        if hasattr(kind, "iloc"):
+            return _series(value)
+        return Items(map(_cell, value)) if hasattr(kind, "isna") else _array(value)
     if isinstance(value, str):
         return str.__str__(value)  # A subclass's own `__str__` may give a label.
     if isinstance(value, int | float):
         return int(value) if isinstance(value, int) else float(value)
     if isinstance(value, _WRITTEN_BY_PYDANTIC):
         return to_jsonable_python(value)
-    if isinstance(value, _WRITTEN_AS_TEXT + _NETWORKS) or kind.__name__ in _NAMES_OF_TEXT:
+    if isinstance(value, _WRITTEN_AS_TEXT + _NETWORKS):
         return str(value)
     if isinstance(value, os.PathLike):
         return os.fsdecode(value)
@@ -68,6 +80,8 @@ def unwrap(value: Any, most_bytes: int, convert: Callable[[Any], Any]) -> Any:
         return value.read(most_bytes + 1)  # type: ignore[call-arg]
     if isinstance(value, type):
         raise NoJsonForm(f"the class {value.__qualname__}")
+    if any((base.__module__.partition(".")[0], base.__name__) in _TEXT_ELSEWHERE for base in kind.__mro__):
+        return str(value)
     for read in (_model, _row, _record, _collection):
         if (found := read(value, convert)) is not NotImplemented:
             return found

@@ -8,7 +8,7 @@ from toolfleet_registry.openapi.definitions import Definitions, Schema, with_not
 from toolfleet_registry.openapi.document import Document, as_dict
 from toolfleet_registry.openapi.shapes import holds_files, shape_of
 from toolfleet_registry.openapi.styles import to_json, to_text
-from toolfleet_registry.tools.base import invalid_arguments
+from toolfleet_registry.tools.validation import invalid_arguments
 
 WHOLE = "body"
 

@@ -5,6 +5,7 @@ import os
 import posixpath
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -88,8 +89,16 @@ class Document:
     @cached_property
     def key_names(self) -> frozenset[str]:
         """The lower-case names under which the document says that API keys travel."""
-        schemes = as_dict(as_dict(self.root.get("components")).get("securitySchemes")).values()
-        return frozenset(str(s["name"]).lower() for s in map(as_dict, schemes) if "name" in s)
+        return frozenset(str(s["name"]).lower() for s in self.security_schemes.values() if "name" in s)
+
+    @cached_property
+    def security_schemes(self) -> dict[str, dict[str, Any]]:
+        """By name, without those behind a broken reference."""
+        schemes = {}
+        for name, node in as_dict(as_dict(self.root.get("components")).get("securitySchemes")).items():
+            with suppress(BrokenReference):
+                schemes[name] = self.resolve(node)
+        return schemes
 
     @cached_property
     def _identified(self) -> dict[str, Any]:

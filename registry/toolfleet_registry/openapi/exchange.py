@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
 from typing import Any
 
 import httpx
@@ -13,13 +14,19 @@ from toolfleet_registry.openapi.replies import read_reply
 
 _MOST_REDIRECTS = 5
 
+_secrets: ContextVar[tuple[str, ...]] = ContextVar("toolfleet_request_secrets", default=())
+"""Of the request in flight, which `execute` sends outside any call."""
+
 
 Send = Callable[[httpx.Request], Awaitable[httpx.Response]]
 
 
-async def exchange(send: Send, request: httpx.Request, secrets: tuple[str, ...], *, repeatable: bool) -> Any:
+async def exchange(
+    send: Send, request: httpx.Request, secrets: tuple[str, ...], limit: int, *, repeatable: bool
+) -> Any:
     """The result of a 2xx reply. Anything else raises `ToolError`."""
     accepted = False
+    outer = _secrets.set(secrets)
     try:
         for left in range(_MOST_REDIRECTS, -1, -1):
             response = await send(request)
@@ -28,9 +35,11 @@ async def exchange(send: Send, request: httpx.Request, secrets: tuple[str, ...],
             await response.aclose()
             accepted = accepted or response.status_code not in (307, 308)
             request = following
-        reply = await read_reply(response)
+        reply = await read_reply(response, limit)
     except Exception as error:  # The aiohttp transport lets some of its own errors through.
         raise transport_failure(error, secrets, repeatable=repeatable, accepted=accepted) from None
+    finally:
+        _secrets.reset(outer)
     if not response.is_success:
         raise status_failure(reply, secrets, repeatable=repeatable, accepted=accepted)
     return reply.result(secrets)
@@ -55,8 +64,9 @@ def _redirected(request: httpx.Request, response: httpx.Response) -> httpx.Reque
 
 def _mask_log(record: logging.LogRecord) -> bool:
     """An `httpx.AsyncClient` logs each URL, and a query can hold a key."""
-    if (ctx := current_call.get()) and ctx.secrets:
-        record.msg, record.args = mask_text(record.getMessage(), ctx.secrets), None
+    ctx = current_call.get()
+    if secrets := _secrets.get() + (ctx.secrets if ctx else ()):
+        record.msg, record.args = mask_text(record.getMessage(), secrets), None
     return True
 
 

@@ -12,7 +12,7 @@ import httpx
 
 from toolfleet_registry.openapi.document import as_dict
 from toolfleet_registry.openapi.styles import Escape, as_pairs, to_json, to_text
-from toolfleet_registry.tools.base import invalid_arguments
+from toolfleet_registry.tools.validation import invalid_arguments
 
 JSON = "application/json"
 FORM = "application/x-www-form-urlencoded"

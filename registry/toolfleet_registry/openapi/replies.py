@@ -4,52 +4,96 @@ import base64
 import zlib
 from contextlib import suppress
 from dataclasses import dataclass
+from email.message import Message
 from typing import Any
 
 import httpx
 import msgspec
+from pydantic_core import from_json
 
-from toolfleet_registry.execution.rendering import ToolOutput
-from toolfleet_registry.limits import MAX_RESULT_BYTES
-from toolfleet_registry.masking import mask_text
+from toolfleet_registry.execution.rendering import CUT_STRING, Materialized, ToolOutput
+from toolfleet_registry.masking import mask_bytes, mask_text
+from toolfleet_registry.media import Media, as_media
+from toolfleet_registry.openapi.decoding import OCTET_STREAMS, as_text
 from toolfleet_registry.openapi.media import essence, is_json
 
 _CUT = "\n[truncated: the reply was over {} bytes]"
-_BINARY = ("image/", "audio/", "video/", "font/", "application/pdf", "application/zip", "application/gzip")
 
 
 @dataclass(frozen=True, slots=True)
 class Reply:
-    """A response, and at most one byte more of its content than the limit."""
+    """A response, and at most one byte more of its content than `limit`."""
 
     response: httpx.Response
     content: bytes
+    limit: int
 
-    def text(self, secrets: tuple[str, ...], limit: int) -> str:
-        """The content as masked text of at most `limit` bytes, ending in a mark if it was cut."""
-        text = mask_text(self._decoded(), secrets)
-        if len(self.content) <= limit:
+    @property
+    def media_type(self) -> str:
+        return essence(self.response.headers.get("content-type", ""))
+
+    @property
+    def is_whole(self) -> bool:
+        return len(self.content) <= self.limit
+
+    def text(self, secrets: tuple[str, ...], most: int) -> str:
+        """The content as masked text of at most `most` bytes, ending in a mark if it was cut."""
+        if (text := self._decoded()) is None:
+            return self._media().note
+        text = self._masked(text, secrets)
+        most = min(most, self.limit)
+        if len(self.content) <= most:
             return text
-        if secrets and len(self.content) > MAX_RESULT_BYTES:
-            text = text[: -len(secrets[0])]  # Reading may have stopped inside a secret.
-        mark = _CUT.format(limit)
-        return text.encode(errors="replace")[: limit - len(mark)].decode(errors="ignore") + mark
+        mark = _CUT.format(most)
+        return text.encode(errors="replace")[: max(0, most - len(mark))].decode(errors="ignore") + mark
 
     def result(self, secrets: tuple[str, ...]) -> Any:
-        """Parsed JSON, else text. The bytes of an image or the like are for the caller, not the model."""
-        media_type = essence(self.response.headers.get("content-type", ""))
-        is_binary = media_type.startswith(_BINARY) and not media_type.endswith("+xml")
-        if len(self.content) > MAX_RESULT_BYTES:
-            cut = f"[{media_type}]{_CUT.format(MAX_RESULT_BYTES)}"
-            cut = cut if is_binary else self.text(secrets, MAX_RESULT_BYTES)
-            return ToolOutput(cut, cut, truncated=True)
-        if is_binary:
-            value = {"content_type": media_type, "base64": base64.b64encode(self.content).decode()}
-            return ToolOutput(f"[{media_type}, {len(self.content)} bytes]", value)
-        return parsed(self._decoded(), media_type)
+        """Parsed JSON, else text, else the bytes as an image or a file."""
+        text = self._decoded()
+        if not self.is_whole:
+            return self._beginning(text, secrets)
+        if text is not None and not (self.content and self.media_type in OCTET_STREAMS):
+            return parsed(text, self.media_type)
+        media = self._media()
+        value = {
+            "content_type": media.media_type,
+            "base64": base64.b64encode(mask_bytes(self.content, secrets)).decode(),
+        }
+        if len(msgspec.json.encode(value)) > self.limit:
+            del value["base64"]
+        # Object stores call every file an octet stream. If it is text, the model can read it.
+        return ToolOutput(text or "", value, media=[media])
 
-    def _decoded(self) -> str:
-        return self.content.decode(self.response.encoding or "utf-8", "replace").removeprefix("\ufeff")
+    def _beginning(self, text: str | None, secrets: tuple[str, ...]) -> Materialized | ToolOutput:
+        if text is None:
+            cut = f"[{self._media().media_type}]{_CUT.format(self.limit)}"
+            return ToolOutput(cut, cut, truncated=True)
+        if _is_one_document(text, self.media_type):
+            start = self._masked(text, secrets).rstrip("0123456789+-.eE")  # Half a number is another number.
+            for json in (f'{start}{CUT_STRING}"', start):  # Reading stopped inside a string, or outside one.
+                with suppress(ValueError):
+                    return Materialized(from_json(json, allow_partial=True), cut=True)
+        cut = self.text(secrets, self.limit)
+        return ToolOutput(cut, cut, truncated=True)
+
+    def _masked(self, text: str, secrets: tuple[str, ...]) -> str:
+        text = mask_text(text, secrets)
+        # Reading may have stopped inside a secret.
+        return text[: -len(secrets[0])] if secrets and not self.is_whole else text
+
+    def _decoded(self) -> str | None:
+        return as_text(self.content, self.media_type, self.response.charset_encoding, whole=self.is_whole)
+
+    def _media(self) -> Media:
+        headers = Message()
+        headers["content-disposition"] = self.response.headers.get("content-disposition", "")
+        name = (headers.get_filename() or "").replace("\\", "/").rpartition("/")[2]
+        return as_media(self.content, self.media_type, name)
+
+
+def _is_one_document(text: str, media_type: str) -> bool:
+    """Whether cut text can be read as JSON. Of a log, or of JSON lines, that would keep one line."""
+    return is_json(media_type) and text.lstrip().startswith(("{", "["))
 
 
 def parsed(text: str, media_type: str) -> Any:
@@ -60,11 +104,11 @@ def parsed(text: str, media_type: str) -> Any:
     return text
 
 
-async def read_reply(response: httpx.Response) -> Reply:
+async def read_reply(response: httpx.Response, limit: int) -> Reply:
     """Read and close a streamed response. httpx's own decoders would inflate a chunk without bound."""
-    most = MAX_RESULT_BYTES + 1
+    most = limit + 1
     if response.is_stream_consumed:  # By a mock transport, or by a hook on the owner's client.
-        return Reply(response, response.content[:most])
+        return Reply(response, response.content[:most], limit)
     content = bytearray()
     try:
         coding = response.headers.get("content-encoding", "").lower()
@@ -89,4 +133,4 @@ async def read_reply(response: httpx.Response) -> Reply:
                 raise httpx.ReadError("the compressed reply ended early")
     finally:
         await response.aclose()
-    return Reply(response, bytes(content))
+    return Reply(response, bytes(content), limit)

@@ -2,21 +2,24 @@
 
 import re
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, NamedTuple
-from urllib.parse import unquote
+from urllib.parse import quote, unquote, urlencode
 
 import httpx
 
 from toolfleet_registry.errors import InvalidCall, ToolError
+from toolfleet_registry.openapi.api_keys import key_places, place_of
 from toolfleet_registry.openapi.definitions import Definitions
 from toolfleet_registry.openapi.document import BrokenReference, Document, as_dict
-from toolfleet_registry.openapi.endpoint import Endpoint, is_header_text
+from toolfleet_registry.openapi.endpoint import Endpoint, checked_headers, is_header_text
 from toolfleet_registry.openapi.media import is_json
 from toolfleet_registry.openapi.operations import Operation
 from toolfleet_registry.openapi.parameters import HEADER_NAME, PLACEHOLDER
 from toolfleet_registry.openapi.signature import Signature
-from toolfleet_registry.tools.base import invalid_arguments
+from toolfleet_registry.tools.auth import ToolAuth
 from toolfleet_registry.tools.credentials import ToolCredential
+from toolfleet_registry.tools.validation import invalid_arguments
 
 _LONGEST_TARGET = 60_000
 _DOT_SEGMENT = re.compile(r"(?:^|[/\\])\.\.?(?:$|[/\\;])")
@@ -32,7 +35,7 @@ class Draft(NamedTuple):
 
 
 class Route:
-    """One compiled operation. `supplied` names the headers that a credential fills."""
+    """One compiled operation. What `auth` supplies is no argument."""
 
     def __init__(
         self,
@@ -40,7 +43,7 @@ class Route:
         document: Document,
         definitions: Definitions,
         endpoint: Endpoint,
-        supplied: frozenset[str],
+        auth: ToolAuth | None,
     ) -> None:
         self._method = operation.method
         self._endpoint = endpoint
@@ -55,10 +58,16 @@ class Route:
         ]
         cookies = endpoint.headers.get("cookie", "").split(";")
         self._fixed = {
-            *(("header", name) for name in (*endpoint.headers, *supplied)),
+            *(("header", name) for name in endpoint.headers),
             *(("query", _key(piece)) for piece in self._query),
             *(("cookie", _key(piece)) for piece in cookies if piece),
         }
+        self._key_places = key_places(operation, document, self._fixed)
+        if auth and auth.credential and auth.credential.kind == "api_key":
+            self._fixed.add(place_of(auth.credential, self._key_places).folded)
+        elif auth and auth.scheme == "api_key":  # Its provider may name any of them.
+            self._fixed |= {("header", name) for name in (*document.key_names, ToolCredential.header)}
+            self._fixed |= {place.folded for place in self._key_places}
         self.signature = Signature(operation, document, definitions, self._fixed)
 
     def draft(self, arguments: dict[str, Any]) -> Draft:
@@ -104,7 +113,17 @@ class Route:
         if endpoint.url is None:
             raise ToolError("the document gives no usable server URL, so base_url must be set", retry=False)
         target, own, cookies, content = self.draft(arguments)
-        headers = own | endpoint.headers_for(credential)
+        in_header = credential
+        if credential and credential.kind == "api_key" and credential.value:
+            place, in_header = place_of(credential, self._key_places), None
+            if place.location == "header":
+                in_header = replace(credential, header=place.name)
+            elif place.location == "query":
+                field = urlencode({place.name: credential.value.strip()}, quote_via=quote)
+                target += f"&{field}" if "?" in target else f"?{field}"
+            else:
+                cookies += checked_headers({"cookie": f"{place.name}={credential.value}"}).values()
+        headers = own | endpoint.headers_for(in_header)
         headers["accept-encoding"] = "gzip"
         if headers.get("accept", "*/*") == "*/*":
             headers["accept"] = self._accept

@@ -8,7 +8,7 @@ import httpx
 
 from toolfleet_registry.context import RunContext, current_call
 from toolfleet_registry.errors import InvalidCall, ToolAuthRequired, ToolfleetError
-from toolfleet_registry.execution.rendering import ToolOutput
+from toolfleet_registry.execution.rendering import Materialized, ToolOutput
 from toolfleet_registry.masking import spellings
 from toolfleet_registry.openapi.clients import retire_shared_client, shared_client
 from toolfleet_registry.openapi.definitions import Definitions
@@ -24,6 +24,8 @@ from toolfleet_registry.tools.policy import PolicyOptions
 
 class OpenAPITool(BaseTool):
     """Calls one operation of an HTTP API. `openapi_toolset` makes these."""
+
+    needs_repair = False
 
     def __init__(
         self,
@@ -59,13 +61,14 @@ class OpenAPITool(BaseTool):
         credential, own = ctx.credential, self._endpoint.client
         request = self._route().request(arguments, credential)
         repeatable = self.retry_timeouts or self.policy.idempotent
+        limit = ctx.max_result_bytes
         if own is None:
             async with shared_client() as client:
-                return await exchange(client.send, request, self._masked(ctx), repeatable=repeatable)
+                return await exchange(client.send, request, self._masked(ctx), limit, repeatable=repeatable)
         # The call's credential wins over the client's own `auth`.
         auth = None if credential else httpx.USE_CLIENT_DEFAULT
         send = partial(own.send, stream=True, auth=auth, follow_redirects=False)
-        return await exchange(send, request, self._masked(ctx), repeatable=repeatable)
+        return await exchange(send, request, self._masked(ctx), limit, repeatable=repeatable)
 
     async def execute(self, ctx: RunContext | None = None, /, **kwargs: Any) -> Any:
         """Send the request once. Returns parsed JSON, else text. A failure is a string starting `error:`."""
@@ -80,6 +83,8 @@ class OpenAPITool(BaseTool):
             return error.as_model_error()
         except ToolfleetError as error:
             return f"error: {error}"
+        if isinstance(result, Materialized):
+            return result.data
         return result.content if isinstance(result, ToolOutput) else result
 
     async def aclose(self) -> None:
@@ -89,8 +94,8 @@ class OpenAPITool(BaseTool):
 
     def replace(self, *, name: str | None = None, **policy: Unpack[PolicyOptions]) -> Self:
         twin = super().replace(name=name, **policy)
-        if twin.policy.auth is not self.policy.auth:  # A credential's header is not an argument.
-            for cached in ("_compiled", "_validator"):
+        if twin.policy.auth is not self.policy.auth:  # What a credential fills is not an argument.
+            for cached in ("_compiled", "_validator", "_defaults"):
                 vars(twin).pop(cached, None)
         return twin
 
@@ -98,13 +103,8 @@ class OpenAPITool(BaseTool):
     def _compiled(self) -> Route | str:
         """The route, or why there is none. A worker lists all its tools, so one must not raise."""
         operation, document, definitions = self._source
-        supplied: frozenset[str] = frozenset()
-        if (auth := self.policy.auth) and auth.credential and auth.credential.kind == "api_key":
-            supplied = frozenset({auth.credential.header.lower()})
-        elif auth and auth.scheme == "api_key":
-            supplied = document.key_names | {"x-api-key"}
         try:
-            return Route(operation, document, definitions, self._endpoint, supplied)
+            return Route(operation, document, definitions, self._endpoint, self.policy.auth)
         except Exception as error:
             problem = f"{operation.label} cannot be called: its definition is not readable ({error!r})"
             log.warning("%s", problem)

@@ -1,7 +1,17 @@
 import httpx
 import pytest
 
-from tests.registry.openapi.apis import FORM, INTEGER, STRING, Api, document, operation, parameter, record
+from tests.registry.openapi.apis import (
+    FORM,
+    INTEGER,
+    STRING,
+    Api,
+    body,
+    document,
+    operation,
+    parameter,
+    record,
+)
 
 VALUES = ["blue", ["blue", "black", "brown"], {"R": 100, "G": 200, "B": 150}]
 
@@ -183,3 +193,16 @@ async def test_json_is_asked_for_where_the_operation_offers_it():
     content = {"application/xml": {}, "application/hal+json": {"schema": record()}}
     request = await Api(operation(responses={200: {"content": content}})).sent()
     assert request.headers["accept"].startswith("application/hal+json")
+
+
+async def test_arguments_with_one_clear_meaning_are_converted_before_approval():
+    parameters = [parameter("id", "path", INTEGER), parameter("limit", schema=INTEGER | {"default": 10})]
+    fields = body(record(count=INTEGER, tags={"type": "array"}, note={"type": ["string", "null"]}))
+    api, seen = Api(operation("patch", "/x/{id}", parameters=parameters, requestBody=fields)), []
+    arguments = {"id": "4", "limit": None, "count": 4.0, "tags": '["a"]', "note": None}
+    assert await api.call(arguments, approver=lambda _, args: seen.append(args) or True) == "done"
+    [request] = api.requests
+    assert (request.url.raw_path, request.content) == (b"/x/4", b'{"count":4,"tags":["a"],"note":null}')
+    assert seen == [{"id": 4, "count": 4, "tags": ["a"], "note": None}]
+    for wrong in (True, 4.5, None):
+        await api.refusal({"id": wrong})

@@ -10,7 +10,7 @@ from httpx import Response
 
 from tests.registry import batches
 from tests.registry.openapi.apis import Api, call, operation, parameter
-from toolfleet import RunContext, ToolAuth, ToolCredential, ToolError, execute_tool_calls, tool
+from toolfleet import Image, RunContext, ToolAuth, ToolCredential, ToolError, execute_tool_calls, tool
 from toolfleet_registry.limits import MAX_RESULT_BYTES
 
 BEARER = ToolAuth(credential=ToolCredential("bearer", token="token-of-ours"))
@@ -52,11 +52,43 @@ async def test_in_a_batch_a_failure_is_an_error_that_keeps_the_reply():
     assert (result.status, result.value) == ("error", {"status": 422, "body": {"field": "name"}})
 
 
-async def test_an_image_goes_to_the_caller_and_not_to_the_model():
+async def test_an_image_is_media_with_a_note_in_the_content():
     result = await result_of(
         Api(operation(), Response(200, content=b"\0\xff", headers={"content-type": "image/png"}))
     )
     assert (result.content, result.value["base64"]) == ("[image/png, 2 bytes]", "AP8=")
+    assert result.media == (Image(b"\0\xff", "image/png"),)
+
+
+@pytest.mark.parametrize("content", [b"\x89PNG\r\n\x1a\n\0", b"\x08\x01\x12\x02ok"])
+@pytest.mark.parametrize(
+    "media_type", ["application/octet-stream", "application/x-protobuf", "text/plain", "nonsense", ""]
+)
+async def test_binary_data_keeps_its_bytes_whatever_its_media_type(media_type, content):
+    headers = {"content-type": media_type, "content-disposition": 'attachment; filename="../a.bin"'}
+    result = await result_of(Api(operation(), Response(200, content=content, headers=headers)))
+    [file] = result.media
+    assert (file.data, file.name, result.content) == (content, "a.bin", file.note)
+
+
+async def test_an_octet_stream_of_text_is_also_readable():
+    reply = Response(200, content=b"a,b", headers={"content-type": "application/octet-stream"})
+    result = await result_of(Api(operation(), reply))
+    assert result.content.startswith("a,b\n") and result.media[0].data == b"a,b"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+async def test_text_with_no_charset_is_read_as_it_was_saved(encoding):
+    reply = Response(200, content="café 5 €".encode(encoding), headers={"content-type": "text/csv"})
+    assert await Api(operation(), reply).call() == "café 5 €"
+
+
+@pytest.mark.parametrize("row", [{"id": 123456}, "é" * 99, 1234567])
+async def test_a_json_reply_over_the_limit_keeps_its_type(row):
+    rows = [row] * (2 * MAX_RESULT_BYTES // len(str(row)))
+    result = await result_of(Api(operation(), Response(200, json={"rows": rows})))
+    assert result.truncated and "[truncated" in result.content
+    assert len(result.value["rows"]) > 1000 and all(kept == row for kept in result.value["rows"])
 
 
 @pytest.mark.parametrize(

@@ -40,7 +40,7 @@ def taking(schema, **schemas):
         ({"type": "string", "pattern": "(unclosed", "required": True, "maxLength": "9"}, "a", 1),
         ({"type": "int", "minimum": 1, "maximum": float("inf")}, 1, 0),
         ({"type": "array", "items": [INTEGER]}, [1], ["a"]),
-        (record(type=STRING, nullable=INTEGER, **{"$ref": STRING}), {"$ref": "a"}, {"nullable": None}),
+        (record(type=STRING, nullable=INTEGER, **{"$ref": STRING}), {"$ref": "a"}, {"nullable": "a"}),
         ({"type": "object", "default": {"$ref": "#/nowhere"}}, {}, 1),
         ({"$ref": "#count"}, 1, "a"),
         ({"$ref": "https://schemas.test/count"}, 1, "a"),

@@ -1,0 +1,127 @@
+"""Results made by the real numpy, pandas, SQLAlchemy and Django, through the whole attempt."""
+
+import json
+import sqlite3
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+import sqlalchemy as sa
+from sqlalchemy import orm
+
+from tests.registry.batches import call, result_of
+
+FRAME = pd.DataFrame({"city": ["Oslo", None], "n": [1, 2], "at": pd.to_datetime(["2027-01-02", None])})
+
+
+async def returning(make):
+    def report():
+        return make()
+
+    return await result_of([report], call("report"))
+
+
+@pytest.mark.parametrize(
+    ("returned", "data"),
+    [
+        ([np.int64(3), np.float32(0.1), np.bool_(True), np.str_("a")], [3, 0.1, True, "a"]),
+        (np.arange(2000), list(range(2000))),
+        (np.eye(2), [[1, 0], [0, 1]]),
+        (np.array(["2027-01-02", "NaT"], "datetime64[ns]"), ["2027-01-02T00:00:00.000000000", None]),
+        (np.timedelta64(2 * 10**9, "ns"), "PT2S"),
+        (np.array([(1, 2.5)], [("a", "i4"), ("b", "f4")]), [{"a": 1, "b": 2.5}]),
+        (np.ma.array([1, 2], mask=[0, 1]), [1, None]),
+        ({np.int64(1): pd.NA}, {"1": None}),
+        (FRAME, [{"city": "Oslo", "n": 1, "at": "2027-01-02T00:00:00"}, {"city": None, "n": 2, "at": None}]),
+        (FRAME.groupby("city")[["n"]].sum(), [{"city": "Oslo", "n": 1}]),
+        (FRAME.groupby("city").agg({"n": ["min"]}), [{"city": "Oslo", "n,min": 1}]),
+        (FRAME["n"], [1, 2]),
+        (FRAME["city"].value_counts(), {"Oslo": 1}),
+        (FRAME.columns, ["city", "n", "at"]),
+        (FRAME["city"].unique(), ["Oslo", None]),
+        (pd.Categorical(["a"]), ["a"]),
+        ([pd.Period("2027-01"), pd.Interval(0, 5), pd.Timedelta("2s")], ["2027-01", "(0, 5]", "PT2S"]),
+        (FRAME[["n"]].dtypes, {"n": "int64"}),
+    ],
+    ids=lambda value: type(value).__name__,
+)
+async def test_numpy_and_pandas_values_become_their_data(returned, data):
+    result = await returning(lambda: returned)
+    assert (result.status, result.value) == ("ok", data)
+
+
+async def test_a_large_frame_is_cut_between_rows():
+    result = await returning(lambda: pd.DataFrame({"n": range(3_000_000)}))
+    assert result.truncated and result.value[-1] == {"n": len(result.value) - 1}
+
+
+async def test_a_cursor_is_read_in_the_tools_own_thread():
+    result = await returning(lambda: sqlite3.connect(":memory:").execute("select 1, 'a'"))
+    assert result.value == [[1, "a"]]
+
+
+class Base(orm.DeclarativeBase):
+    pass
+
+
+class Order(Base):
+    __tablename__ = "orders"
+    id: orm.Mapped[int] = orm.mapped_column(primary_key=True)
+    scan: orm.Mapped[bytes] = orm.mapped_column(deferred=True)
+
+
+async def test_sqlalchemy_rows_and_objects_become_their_columns():
+    def query():
+        engine = sa.create_engine("sqlite://")
+        Base.metadata.create_all(engine)
+        session = orm.Session(engine)
+        session.add(Order(id=7, scan=b"\xff"))
+        session.commit()
+        columns = sa.select(Order.id, Order.scan)
+        return [session.execute(columns), session.execute(columns).mappings(), session.query(Order)]
+
+    row = {"id": 7, "scan": "/w=="}
+    assert (await returning(query)).value == [[row], [row], [{"id": 7}]]
+
+
+DJANGO_PROGRAM = """
+import asyncio, json, sys
+import django
+from django.conf import settings
+
+settings.configure(DATABASES={"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": sys.argv[1]}})
+django.setup()
+from django.db import connection, models
+from django.utils.translation import gettext_lazy
+from toolfleet import execute_tool_calls
+
+class Order(models.Model):
+    total = models.DecimalField(max_digits=5, decimal_places=2)
+    scan = models.FileField()
+    class Meta:
+        app_label = "shop"
+
+with connection.schema_editor() as editor:
+    editor.create_model(Order)
+Order.objects.create(total="1.50", scan="a.pdf")
+
+def orders():
+    every = Order.objects.all()
+    return [every, every.only("id"), every.values_list("id"), gettext_lazy("hi")]
+
+async def on_the_loop():
+    return {"orders": Order.objects.values("id")}
+
+calls = [{"name": "orders"}, {"name": "on_the_loop"}]
+print(json.dumps(asyncio.run(execute_tool_calls(calls, [orders, on_the_loop]))))
+"""
+
+
+def test_django_querysets_are_read_from_sync_and_async_tools(tmp_path):
+    # In a process of its own, since Django's settings are global.
+    command = [sys.executable, "-c", DJANGO_PROGRAM, str(tmp_path / "shop.db")]
+    orders, on_the_loop = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+    assert orders == '[[{"id":1,"total":"1.50","scan":"a.pdf"}],[{"id":1}],[[1]],"hi"]'
+    assert on_the_loop == '{"orders":[{"id":1}]}'
