@@ -117,7 +117,7 @@ class RunContext:
 
     @state.setter
     def state(self, value: dict[str, Any]) -> None:
-        self._state = value
+        self._state = value if isinstance(value, dict) else dict(value)
 
     def state_changes(self) -> StateChanges | None:
         """What this attempt did to its copy of the state, if anything."""

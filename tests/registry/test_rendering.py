@@ -108,6 +108,8 @@ class Opaque:
         (Point(SimpleNamespace(y=Colour.RED)), {"x": {"y": "red"}}),
         ([Decimal("1.10"), datetime.date(2027, 1, 2), PurePosixPath("/a")], ["1.10", "2027-01-02", "/a"]),
         ([ipaddress.ip_network("10.0.0.0/8"), ipaddress.ip_address("::1")], ["10.0.0.0/8", "::1"]),
+        ({"a": float("inf"), "b": None}, {"a": "Infinity", "b": None}),
+        ({"a": "\ud800"}, {"a": "?"}),
         ([float("nan"), None, "\ud800"], ["NaN", None, "?"]),
     ],
 )
@@ -180,6 +182,7 @@ async def test_asynchronous_iterables_are_read_and_closed():
     assert result(await amaterialize({"rows": numbers(range(2))}, LIMIT)).value == {"rows": [0, 1]}
     assert result(await amaterialize(numbers(itertools.count()), LIMIT)).truncated
     assert closed == [True, True]
+    assert "async_generator" in result(await amaterialize(Box(held=numbers([1])), LIMIT)).content
 
 
 def test_a_cut_keeps_whole_rows():

@@ -6,6 +6,7 @@ A cursor or a queryset belongs to the thread that made it, so this runs where th
 import base64
 from collections.abc import AsyncGenerator, AsyncIterable, Generator, Iterable
 from dataclasses import replace
+from math import isfinite
 from operator import length_hint
 from typing import Any
 
@@ -53,11 +54,25 @@ async def amaterialize(value: Any, limit: int) -> Any:
         return _unreadable(error)
 
 
+def is_flat(value: dict[Any, Any]) -> bool:
+    """Whether it is a few named scalars, which any JSON encoder writes alike. Most results are."""
+    if len(value) > _FEW:
+        return False
+    for key, item in value.items():
+        kind = type(item)
+        if kind not in SCALARS or type(key) is not str or (kind is float and not isfinite(item)):
+            return False
+    return True
+
+
 def _is_ready(value: Any, limit: int) -> bool:
     kind = type(value)
-    if kind is dict and len(value) < _FEW and _all_scalars(map(type, value.values())):
-        return _all_text(map(type, value))
-    return kind in SCALARS or kind is Materialized or _is_plain(value, limit)
+    return (
+        (kind is dict and is_flat(value))
+        or kind in SCALARS
+        or kind is Materialized
+        or _is_plain(value, limit)
+    )
 
 
 def _is_plain(value: Any, limit: int) -> bool:
@@ -98,7 +113,7 @@ class _Reader:
         self._on_loop = on_loop
         self._cut = False
         self._met_media = False
-        self._media: list[Media] = []
+        self._media: dict[int, Media] = {}
         self._binaries: list[bytes] = []
         self._notes: list[str] = []
         self._streams: list[tuple[Any, list[Any], int]] = []
@@ -111,7 +126,7 @@ class _Reader:
         return value if type(value) is str else self.read(value)
 
     def result(self, value: Any, data: Any) -> Materialized:
-        found = Materialized(data, None, self._cut, tuple(self._media), tuple(self._binaries))
+        found = Materialized(data, None, self._cut, tuple(self._media.values()), tuple(self._binaries))
         if isinstance(value, ToolOutput):
             content = "\n".join(filter(None, [str(value.content), *self._notes]))
             return replace(found, content=content, cut=self._cut or value.truncated)
@@ -163,10 +178,12 @@ class _Reader:
 
     def _read_uncounted(self, value: Any, depth: int) -> Any:
         """For a serialiser, whose whole output is read, and so counted, afterwards."""
-        room = self._room
-        data = self.read(value, depth)
-        self._room = room
-        return data
+        room, on_loop = self._room, self._on_loop
+        self._on_loop = False  # It can't wait for a list to be filled later.
+        try:
+            return self.read(value, depth)
+        finally:
+            self._room, self._on_loop = room, on_loop
 
     def _object(self, pairs: Iterable[tuple[Any, Any]], depth: int) -> dict[str, Any]:
         found: dict[str, Any] = {}
@@ -184,7 +201,7 @@ class _Reader:
 
     def _name(self, key: Any, depth: int) -> str:
         data = self._read_uncounted(key, depth)
-        parts = data if type(data) is list else [data]
+        parts = [part for part in data if part != ""] if type(data) is list else [data]
         return ",".join(part if type(part) is str else to_wire(part).decode().strip('"') for part in parts)
 
     def _array(self, values: Iterable[Any], depth: int) -> list[Any]:
@@ -208,9 +225,11 @@ class _Reader:
     def _attach(self, media: Media) -> str:
         """Keep it if it fits, and give its note. Half a file is of no use."""
         self._met_media = True
+        if id(media) in self._media:
+            return media.note
         if len(media.data) > self._media_room:
             self._cut = True
             return f"{media.note} [truncated: left out, as a result's media may take {self._limit} bytes]"
         self._media_room -= len(media.data)
-        self._media.append(media)
+        self._media[id(media)] = media
         return media.note

@@ -8,7 +8,7 @@ import msgspec
 from toolfleet_registry.context import RunContext, StateChanges
 from toolfleet_registry.errors import ToolAuthRequired, ToolError
 from toolfleet_registry.execution.error_text import describe
-from toolfleet_registry.execution.materializing import materialize
+from toolfleet_registry.execution.materializing import is_flat, materialize
 from toolfleet_registry.execution.rendering import Materialized, Rendered, ToolOutput, render
 from toolfleet_registry.limits import MAX_CRASHES
 from toolfleet_registry.media import Media
@@ -16,6 +16,8 @@ from toolfleet_registry.results import Status
 
 FIRST_BACK_OFF = 0.2
 LONGEST_BACK_OFF = 60.0
+
+_encode = msgspec.json.Encoder().encode
 
 
 class Outcome(msgspec.Struct):
@@ -41,6 +43,17 @@ class Outcome(msgspec.Struct):
 def returned(value: Any, ctx: RunContext) -> Outcome:
     """The tool's body gave `value`."""
     limit = ctx.max_result_bytes
+    if not ctx.secrets:  # The usual results have nothing to read, mask or cut, and skip those steps.
+        if value is None:
+            return Outcome("ok", "", b"null", False, True, changes=ctx.state_changes())
+        if type(value) is str and value.isascii() and len(value) <= limit:
+            return Outcome("ok", value, b"", False, True, changes=ctx.state_changes())
+        if type(value) is dict and is_flat(value):
+            try:
+                if len(encoded := _encode(value)) <= limit:
+                    return Outcome("ok", None, encoded, False, True, changes=ctx.state_changes())
+            except ValueError:  # A lone surrogate, or a huge integer.
+                pass
     value = materialize(value, limit)
     if type(value) is Materialized and value.problem:
         return unusable(f"its result {value.problem}", ctx)

@@ -58,9 +58,6 @@ class Rendered(msgspec.Struct):
     truncated: bool = False
     media: tuple[Media, ...] = ()
 
-    def __iter__(self) -> Any:
-        return iter((self.content, self.value, self.truncated))
-
 
 def to_wire(value: Any) -> bytes:
     """Any value as JSON, with text for what has no JSON form. A result is materialized first instead."""
@@ -76,8 +73,6 @@ def to_wire(value: Any) -> bytes:
 
 def portable(value: Any) -> Any:
     """A copy made of JSON's own types."""
-    if isinstance(value, ToolOutput):
-        return ToolOutput(value.content, portable(value.value), value.truncated)
     return value if isinstance(value, str) else json.loads(to_wire(value))
 
 
@@ -92,8 +87,6 @@ def render(value: Any, secrets: tuple[str, ...], limit: int) -> Rendered:
         return Rendered("", b"null")
     if isinstance(value, str):
         return _render_text(value, secrets, limit)
-    if type(value) is ToolOutput:  # TRANSITION
-        value = Materialized(portable(value.value), str(value.content), value.truncated, tuple(value.media))
     if type(value) is not Materialized:
         return _render_data(value, secrets, limit)
     media = value.media
@@ -136,7 +129,7 @@ def _render_data(data: Any, secrets: tuple[str, ...], limit: int, cut: bool = Fa
         encoded = _encode(data)
         if b"null" in encoded:  # Perhaps a NaN, which must stay apart from None.
             encoded = to_wire(data)
-    except (ValueError, TypeError):  # A lone surrogate, or an integer of thousands of digits.
+    except ValueError:  # A lone surrogate, or an integer of thousands of digits.
         encoded = to_wire(data)
     if secrets:
         encoded = _masked(encoded, secrets)

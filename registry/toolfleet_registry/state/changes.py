@@ -1,6 +1,8 @@
 """Finds what a call did to its copy of the state."""
 
 from collections.abc import Iterator, Sequence
+from itertools import compress, count
+from operator import is_not
 from typing import Any, Literal, NamedTuple
 
 from toolfleet_registry.state.copies import MISSING, DictCopy, ListCopy
@@ -94,19 +96,17 @@ def _ensured(value: Any, path: Path) -> Iterator[Edit]:
 
 def _list_edits(old: list[Any], new: list[Any], path: Path) -> list[Edit] | None:
     """None where items were inserted or moved, or all were replaced, which can't be merged."""
-    edits = _edits_in_place(old, new, path) if len(old) == len(new) else None
-    return _removals_and_appends(old, new, path) if edits is None else edits
-
-
-def _edits_in_place(old: list[Any], new: list[Any], path: Path) -> list[Edit] | None:
-    replaced = [position for position, item in enumerate(old) if not _is_from(item, new[position])]
-    if _overlap([old[position] for position in replaced], [new[position] for position in replaced]):
-        return None
-    edits: list[Edit] = []
-    for position, (before, item) in enumerate(zip(old, new, strict=True)):
-        if before is not item:
-            edits += _edits(before, item, (*path, [position]), is_new=False)
-    return edits
+    touched = list(compress(count(), map(is_not, old, new)))
+    replaced = [position for position in touched if not _is_from(old[position], new[position])]
+    if replaced:
+        before, after = ([items[position] for position in replaced] for items in (old, new))
+        in_place = len(old) == len(new) and not _overlap(before, after)
+    else:
+        in_place = len(old) <= len(new)
+    if not in_place:
+        return _removals_and_appends(old, new, path)
+    edits = [edit for at in touched for edit in _edits(old[at], new[at], (*path, [at]), is_new=False)]
+    return [*edits, Edit("append", path, added)] if (added := new[len(old) :]) else edits
 
 
 def _removals_and_appends(old: list[Any], new: list[Any], path: Path) -> list[Edit] | None:

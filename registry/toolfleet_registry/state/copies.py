@@ -97,7 +97,7 @@ class DictCopy(dict[Any, Any]):
         for key, value in dict(*args, **kwargs).items():
             self[key] = value
 
-    def __ior__(self, other: Any) -> "DictCopy":  # type: ignore[misc,override]
+    def __ior__(self, other: Any) -> "DictCopy":  # type: ignore[misc]
         self.update(other)
         return self
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import chain, islice
 from typing import Any
 
 from toolfleet_registry.state.changes import Edit, StateChanges
@@ -45,7 +46,7 @@ class _Place:
         self._start_from(value)
 
     def _start_from(self, value: Any) -> None:
-        self._value = value
+        self._value: Any = value
         self._within: dict[Any, list[Edit]] = defaultdict(list)
         self._appended: list[Any] = []
 
@@ -74,10 +75,10 @@ class _Place:
             self._within[step[0]].append(edit)
 
     def _ensure(self, initial: Any) -> None:
-        kind = next((kind for kind in (dict, list) if isinstance(initial, kind)), object)
+        kind: type[Any] = next((kind for kind in (dict, list) if isinstance(initial, kind)), object)
         if self._value is MISSING or not isinstance(self._value, kind):
             self._start_from(initial)
-        elif kind is list and initial and [*self._value, *self._appended][: len(initial)] != initial:
+        elif kind is list and list(islice(chain(self._value, self._appended), len(initial))) != initial:
             self._appended += initial
 
     def finish(self) -> Any:
