@@ -182,7 +182,7 @@ async def test_asynchronous_iterables_are_read_and_closed():
     assert result(await amaterialize({"rows": numbers(range(2))}, LIMIT)).value == {"rows": [0, 1]}
     assert result(await amaterialize(numbers(itertools.count()), LIMIT)).truncated
     assert closed == [True, True]
-    assert "async_generator" in result(await amaterialize(Box(held=numbers([1])), LIMIT)).content
+    assert result(await amaterialize(Box(held=numbers([1])), LIMIT)).value["held"] == [1]
 
 
 def test_a_cut_keeps_whole_rows():
