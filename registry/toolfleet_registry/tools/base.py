@@ -16,7 +16,6 @@ from toolfleet_registry.tools.digests import Uniqueness, digest_by_value
 from toolfleet_registry.tools.policy import DEFAULT_UNIQUE_SECONDS, Policy, PolicyOptions
 from toolfleet_registry.tools.repair import repair_schema
 from toolfleet_registry.tools.validation import SchemaValidator
-from toolfleet_registry.tools.validation import invalid_arguments as invalid_arguments
 
 Condition = bool | Callable[[RunContext], Any]
 
