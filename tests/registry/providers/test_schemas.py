@@ -86,6 +86,7 @@ AWKWARD = {
         {"a": {"next": {"next": "end"}}},
     ),
     "required without a property": (fields() | {"required": ["a"]}, {"a": 1}),
+    "malformed required": (fields() | {"required": [[]], "$ref": {}}, {}),
 }
 
 
