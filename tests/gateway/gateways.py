@@ -2,6 +2,7 @@
 
 import os
 import re
+import socket
 
 import httpx
 
@@ -32,6 +33,9 @@ class Gateway:
             client.headers["authorization"] = f"Bearer {client.token}"
         self.clients.append(client)
         return client
+
+    def connect(self):
+        return socket.create_connection(("127.0.0.1", httpx.URL(self.url).port), timeout=60)
 
     def revoke(self, client):
         assert wait_for(self.tokens.revoke(client.name))

@@ -20,6 +20,7 @@ ALLOWED = {
     "POST /v1/approvals/{id}": "approve",
     "GET /v1/status": "approve metrics",
     "GET /v1/token": "submit approve metrics",
+    "GET /v1/time": "submit approve metrics",
     "GET /metrics": "submit approve metrics",
     "POST /mcp": "submit",
 }

@@ -23,7 +23,7 @@ def bearer(headers: Headers) -> str:
 
 
 def _is_cross_site(headers: Headers) -> bool:
-    # Sec-Fetch-Site holds behind a proxy that rewrites Host, but browsers omit it over remote plain HTTP.
+    # Sec-Fetch-Site stays true behind a proxy that rewrites Host, but browsers omit it over remote plain HTTP.
     if (site := headers.get(b"sec-fetch-site")) is not None:
         return site not in (b"same-origin", b"none")
     origin = headers.get(b"origin")
@@ -31,7 +31,7 @@ def _is_cross_site(headers: Headers) -> bool:
 
 
 class Access:
-    """Caches nothing, so a revocation holds for the very next request on every replica.
+    """Caches nothing, so a revocation applies to the very next request on every replica.
 
     Requests that arrive together share one look-up.
     """

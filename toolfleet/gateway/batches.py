@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, cast
 
 from msgspec import Meta, Struct, structs
 
+from toolfleet.gateway.call_shapes import Calls
 from toolfleet.gateway.events import Events, event
 from toolfleet.gateway.operation import EVENTS, Operations, Request
 from toolfleet.gateway.problems import Refusal
@@ -22,11 +23,6 @@ operations = Operations()
 Text = Annotated[str, Meta(max_length=MAX_ID_LENGTH)]
 _Seconds = Annotated[float, Meta(gt=0, le=MAX_SECONDS)]
 _Key = Annotated[str, Meta(min_length=1, max_length=MAX_ID_LENGTH)]
-_CALLS = Meta(
-    description="Tool calls in any provider's shape, or a model's whole response. "
-    "A bad call gets an `invalid` result, and the others run.",
-    examples=[[{"id": "call_1", "name": "find_order", "arguments": {"order_id": "A-1001"}}]],
-)
 _KEY = "The same key again gives the first batch. Each token has keys of its own."
 _KEY_HEADER = {"type": "string", "minLength": 1, "maxLength": MAX_ID_LENGTH, "description": _KEY}
 _TRACE_HEADER = {"type": "string", "description": "W3C trace context. The calls' spans join this trace."}
@@ -43,7 +39,7 @@ class Wait(Struct, frozen=True, forbid_unknown_fields=True):
 class NewBatch(Struct, forbid_unknown_fields=True):
     """Calls, and the options of their batch."""
 
-    calls: Annotated[list[Any] | dict[str, Any], _CALLS]
+    calls: Calls
     timeout: Annotated[_Seconds | None, Meta(description="Seconds for each attempt.")] = None
     retries: Annotated[Annotated[int, Meta(ge=0, lt=2**31)] | None, Meta(description="Extra attempts.")] = (
         None

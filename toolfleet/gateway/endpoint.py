@@ -34,6 +34,9 @@ class Endpoint:
             answer = await self._answer(operation, request, scope["query_string"])
         except Exception as error:
             return await Problem.of(error).response()(scope, receive, send)
+        if answer is None:
+            await send({"type": "http.response.start", "status": 204, "headers": _PRIVATE})
+            return await send({"type": "http.response.body"})
         headers = _HEADERS[operation.media_type]
         if operation.media_type == EVENTS:
             await send({"type": "http.response.start", "status": 200, "headers": headers})
@@ -52,7 +55,7 @@ class Endpoint:
             data = await _read_body(request, self._gateway.fleet.settings.max_batch_bytes)
             given["body"] = _convert("body", _parse(data), types["body"], strict=True)
         answer = await operation.handler(request, **given)
-        return _encode(answer) if operation.media_type == JSON else answer
+        return _encode(answer) if operation.media_type == JSON and answer is not None else answer
 
 
 @lru_cache(maxsize=64)  # A client sends the same `wait` every time.

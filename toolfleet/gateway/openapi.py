@@ -4,14 +4,16 @@ import inspect
 import re
 from collections.abc import Sequence
 from importlib.metadata import version
-from typing import Any
+from types import NoneType, UnionType
+from typing import Any, Union, get_args, get_origin
 
 import msgspec
 
-from toolfleet.gateway.operation import EVENTS, JSON, Operation
+from toolfleet.gateway.call_shapes import CALL_SHAPES
+from toolfleet.gateway.operation import EVENTS, JSON, TEXT, Operation
 from toolfleet.gateway.problems import MEDIA_TYPE, Problem
+from toolfleet.gateway.schemas import describe_models
 
-_REFERENCE = "#/components/schemas/{name}"
 _PROBLEMS = {
     400: "The body is not JSON.",
     401: "The token is missing, unknown or revoked.",
@@ -25,18 +27,16 @@ _PROBLEMS = {
 }
 _EVENT = {
     "type": "object",
-    "description": "An event, whose data is JSON. A `problem` event holds a Problem, and ends it.",
+    "description": "An event, whose data is JSON. A `problem` event has a Problem, and ends it.",
     "properties": {name: {"type": "string"} for name in ("id", "event", "data")},
 }
 _TOKEN = {"type": "http", "scheme": "bearer", "description": "From `toolfleet token create`."}
 
 
 def describe(operations: Sequence[Operation]) -> dict[str, Any]:
-    models = [Problem]
-    for operation in operations:
-        models += [operation.types[part] for part in _json_parts(operation)]
-    references, components = msgspec.json.schema_components(models, ref_template=_REFERENCE)
-    schemas = dict(zip(models, references, strict=True))
+    sent = [operation.types["body"] for operation in operations if "body" in operation.types]
+    answered = [operation.types["return"] for operation in operations if _answers_json(operation)]
+    schemas, components = describe_models([*sent, *CALL_SHAPES], [*answered, Problem])
     paths: dict[str, dict[str, Any]] = {}
     for operation in operations:
         paths.setdefault(operation.path, {})[operation.method.lower()] = _operation(operation, schemas)
@@ -53,29 +53,46 @@ def describe(operations: Sequence[Operation]) -> dict[str, Any]:
     }
 
 
-def _json_parts(operation: Operation) -> list[str]:
-    return ["body"] * ("body" in operation.types) + ["return"] * (operation.media_type == JSON)
+def _answers_json(operation: Operation) -> bool:
+    return operation.media_type == JSON and operation.types["return"] is not NoneType
+
+
+def _successes(operation: Operation, schemas: dict[Any, Any]) -> dict[str, Any]:
+    returned = operation.types["return"]
+    responses: dict[str, Any] = {}
+    if returned is not NoneType:
+        answer = {EVENTS: _EVENT, TEXT: {"type": "string"}}.get(operation.media_type) or schemas[returned]
+        responses["200"] = {"description": "OK", "content": {operation.media_type: {"schema": answer}}}
+    if returned is NoneType or (
+        get_origin(returned) in (Union, UnionType) and NoneType in get_args(returned)
+    ):
+        responses["204"] = {"description": "There is nothing to send."}
+    return responses
 
 
 def _operation(operation: Operation, schemas: dict[Any, Any]) -> dict[str, Any]:
     summary, _, description = (inspect.getdoc(operation.handler) or "").partition("\n\n")
-    bodies = {part: schemas[operation.types[part]] for part in _json_parts(operation)}
-    answer = bodies.get("return", _EVENT if operation.media_type == EVENTS else {"type": "string"})
-    responses = {"200": {"description": "OK", "content": {operation.media_type: {"schema": answer}}}}
+    responses = _successes(operation, schemas)
     for status in _statuses(operation):
         content = {MEDIA_TYPE: {"schema": schemas[Problem]}}
         responses[str(status)] = {"description": _PROBLEMS[status], "content": content}
     described = {
         "operationId": operation.handler.__name__,
+        "tags": [_tag(operation)],
         "summary": summary,
         "description": description.replace("\n", " "),
         "security": [{"token": [scope]} for scope in operation.scopes],
         "parameters": _parameters(operation),
         "responses": responses,
     }
-    if "body" in bodies:
-        described["requestBody"] = {"required": True, "content": {JSON: {"schema": bodies["body"]}}}
+    if body := operation.types.get("body"):
+        described["requestBody"] = {"required": True, "content": {JSON: {"schema": schemas[body]}}}
     return described
+
+
+def _tag(operation: Operation) -> str:
+    """The name of the module that has the route, such as `batches`."""
+    return operation.handler.__module__.rpartition(".")[2]
 
 
 def _statuses(operation: Operation) -> list[int]:

@@ -7,6 +7,7 @@ from typing import Any, get_type_hints
 from starlette.types import Receive
 
 from toolfleet.gateway.access import Access, Headers, bearer
+from toolfleet.gateway.connections import UnsentAnswers
 from toolfleet.gateway.waits import LongWait, LongWaits
 from toolfleet_broker.client.fleet import AsyncFleet
 from toolfleet_broker.client.tokens import Scope, Token, Tokens
@@ -23,7 +24,8 @@ class Gateway:
         tokens = Tokens(fleet.settings)
         self.fleet = fleet
         self.access = Access(tokens)
-        self.waits = self.holds = LongWaits(tokens)
+        self.unsent = UnsentAnswers(fleet.settings.max_unsent_bytes)
+        self.waits = LongWaits(tokens)
 
 
 @dataclass(slots=True)

@@ -22,6 +22,10 @@ class ToolsQuery(Struct, frozen=True, forbid_unknown_fields=True):
     session_id: Annotated[Text, Meta(description="For tools that are offered on a condition.")] = ""
 
 
+class Time(Struct):
+    now: float
+
+
 class Health(Struct):
     status: Literal["ok"]
 
@@ -44,6 +48,16 @@ async def get_status(request: Request) -> FleetStatus:
 async def get_token(request: Request) -> Token:
     """Get this token's name and scope."""
     return request.token
+
+
+@operations.add("GET /v1/time", *SCOPES)
+async def get_time(request: Request) -> Time:
+    """Get the fleet's clock, which is Redis's.
+
+    Every time in an answer is by this clock, so work out an age from it and not from your own.
+    """
+    seconds, microseconds = await request.fleet.link.command("TIME")
+    return Time(int(seconds) + int(microseconds) / 1e6)
 
 
 @operations.add("GET /metrics", *SCOPES, media_type=TEXT)

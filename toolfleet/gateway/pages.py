@@ -1,4 +1,4 @@
-"""The console and the API reference: fixed files that hold no data, so they need no token."""
+"""The console and the API reference: fixed files that contain no data, so they need no token."""
 
 from pathlib import Path
 
@@ -29,7 +29,9 @@ def fixed_route(path: str, content: bytes, media_type: str) -> Route:
 
 def page_routes() -> list[Route]:
     return [
-        fixed_route(_PAGES.get(file.name, f"/static/{file.name}"), file.read_bytes(), media_type)
+        fixed_route(
+            _PAGES.get(file.name, f"/static/{file.relative_to(_FOLDER)}"), file.read_bytes(), media_type
+        )
         for suffix, media_type in _MEDIA_TYPES.items()
-        for file in _FOLDER.glob(f"*{suffix}")
+        for file in _FOLDER.rglob(f"*{suffix}")
     ]

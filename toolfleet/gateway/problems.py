@@ -34,13 +34,21 @@ class Refusal(Exception):
         self.status = status
 
 
-class Problem(msgspec.Struct):
+class FieldProblem(msgspec.Struct):
+    """What is wrong with one argument."""
+
+    path: list[str | int]
+    message: str
+
+
+class Problem(msgspec.Struct, omit_defaults=True):
     """An error, as RFC 9457 lays it out."""
 
     type: str
     title: str
     status: int
     detail: Annotated[str, msgspec.Meta(description="What happened, and what to do.")]
+    errors: Annotated[list[FieldProblem], msgspec.Meta(description="Only for a refused edit.")] = []
 
     @classmethod
     def of(cls, error: Exception) -> "Problem":
@@ -55,7 +63,7 @@ class Problem(msgspec.Struct):
 
     def encode(self) -> bytes:
         # The detail may quote a lone surrogate, which msgspec would refuse to write.
-        return json.dumps(msgspec.structs.asdict(self)).encode()
+        return json.dumps(msgspec.to_builtins(self)).encode()
 
     def response(self) -> Response:
         headers = {"x-content-type-options": "nosniff", **_HEADERS.get(self.status, {})}

@@ -4,10 +4,13 @@ import resource
 import signal
 import socket
 from contextlib import suppress
+from functools import partial
+from typing import cast
 
 import uvicorn
 
 from toolfleet.gateway.app import create_app
+from toolfleet.gateway.connections import Connection
 from toolfleet.gateway.operation import Gateway
 from toolfleet.gateway.problems import log
 from toolfleet_broker.client.fleet import AsyncFleet
@@ -17,6 +20,7 @@ _BACKLOG = 4096
 # Longer than a load balancer's usual 60 s, so that it never sends on a connection that we are closing.
 _IDLE_SECONDS = 75
 _DRAIN_SECONDS = 15
+_TICKS_BETWEEN_CHECKS = 5  # uvicorn ticks ten times a second.
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -41,6 +45,13 @@ class _Server(uvicorn.Server):
         for listener in sockets or ():
             log.info("the gateway is ready at %s", url_of(listener))
 
+    async def on_tick(self, counter: int) -> bool:
+        if counter % _TICKS_BETWEEN_CHECKS == 0:
+            full = self.gateway.unsent.full
+            for connection in list(self.server_state.connections):
+                cast(Connection, connection).drop_if_stalled(short_of_memory=full)
+        return await super().on_tick(counter)
+
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         self.gateway.waits.closing = True  # Else each long poll would delay the exit, and then be cut off.
         await super().shutdown(sockets)
@@ -52,7 +63,7 @@ async def run_gateway(fleet: AsyncFleet, listener: socket.socket, access_log: bo
     gateway = Gateway(fleet)
     config = uvicorn.Config(
         create_app(gateway),
-        http="httptools",
+        http=cast(type[Connection], partial(Connection, fleet.settings, gateway.unsent)),
         ws="none",
         lifespan="on",
         log_config=None,

@@ -82,8 +82,6 @@ class LongWaits:
         """Pass no `receive` if the block reads from the client. One that `drains` outlasts `closing`."""
         return LongWait(self._open, secret, receive, drains)
 
-    hold = enter
-
     @asynccontextmanager
     async def sweeping(self) -> AsyncIterator[None]:
         sweeper = asyncio.create_task(self._sweep())
