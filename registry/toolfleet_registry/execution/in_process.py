@@ -75,7 +75,7 @@ async def run_in_process(
         content, value = read_rendered(outcome.content, outcome.value)
         times = (started, started, time.time())
         fields = (call.id, call.name, outcome.status, content, value, attempts, outcome.truncated, index)
-        return ToolResult(*fields, *times, media=outcome.media), outcome
+        return ToolResult(*fields, *times, media=outcome.media, kind=call.kind), outcome
 
     tasks = [asyncio.ensure_future(run(index, call)) for index, call in enumerate(calls)]
     try:
