@@ -23,7 +23,7 @@ def bearer(headers: Headers) -> str:
 
 
 def _is_cross_site(headers: Headers) -> bool:
-    # Sec-Fetch-Site stays true behind a proxy that rewrites Host, but browsers omit it over remote plain HTTP.
+    # Sec-Fetch-Site survives a proxy that rewrites Host, but browsers omit it over remote plain HTTP.
     if (site := headers.get(b"sec-fetch-site")) is not None:
         return site not in (b"same-origin", b"none")
     origin = headers.get(b"origin")

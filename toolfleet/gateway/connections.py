@@ -145,7 +145,7 @@ class Connection(HttpToolsProtocol):
         self.transport.abort()
 
     def _abandon_requests(self) -> None:
-        # uvicorn tells only the last of several pipelined requests, and the first would write to a closed socket.
+        # uvicorn tells only the last pipelined request, and the first would write to a closed socket.
         for cycle in self._unanswered:
             cycle.disconnected = True
             cycle.message_event.set()
