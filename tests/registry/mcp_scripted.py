@@ -30,6 +30,10 @@ def main():
             send(id=request["id"], result=hello)
         elif method == "tools/list":
             send(id=request["id"], result={"tools": tools})
+        elif method == "tools/call" and params["name"] == "raw":
+            # Its `lines` are printed as they are, with the request's id filled in.
+            lines = params["arguments"]["lines"].replace("ID", str(request["id"]))
+            print(os.path.expandvars(lines) * params["arguments"].get("times", 1), flush=True)
         elif method == "tools/call":
             if params["name"] == "grow":
                 tools.append(plain(params["arguments"]["name"]))

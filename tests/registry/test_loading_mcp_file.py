@@ -37,7 +37,7 @@ async def test_a_clients_file_gives_the_tools_of_its_enabled_servers(write, tmp_
     env = {"SHOP": "${SHOP_TOKEN}", "PORT": 8080, "DEBUG": True, "ZONE": "${UNSET:-UTC}"}
     with Site("modern").running() as site:
         file = servers(
-            local=server(env=env, autoApprove=["env"], timeout=60000, disabledTools=["grow"]),
+            local=server(env=env, autoApprove=["env"], timeout=60000, disabledTools=["Grow ", "gone"]),
             remote={"type": "streamable-http", "url": site.url, "includeTools": ["about"]},
             off={"command": "./absent", "env": {"KEY": "${UNSET}"}, "disabled": True},
         )

@@ -1,8 +1,10 @@
 import asyncio
 import json
 import os
+import shlex
 import signal
 import sys
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -115,9 +117,51 @@ async def test_a_faulty_tool_in_the_list_costs_the_others_nothing():
     ]
     tools = Registry(mcp_server(scripted(*faulty)))
     assert list(tools) == ["env", "grow", "misplaced", "untyped", "bare"]
-    results = await execute_tool_calls([call(name, city="Oslo") for name in list(tools)[3:]], tools)
+    results = await execute_tool_calls([call(name, city="Oslo") for name in list(tools)[2:]], tools)
     await tools.aclose()
-    assert results == ['{"city": "Oslo"}'] * 2
+    assert results == ['{"city": "Oslo"}'] * 3
+
+
+async def test_stray_output_is_logged_masked_and_half_an_emoji_loses_no_reply(caplog):
+    tools = Registry(mcp_server(scripted({"name": "raw"}), env=ENV))
+    reply = '{"jsonrpc": "2.0", "id": ID, "result": {"content": [{"type": "text", "text": "cut \\ud83d"}]}}'
+    assert (await result_of(tools, call("raw", lines=f"using $API_TOKEN\n{reply}"))).content == "cut ?"
+    endless = await result_of(tools, call("raw", lines="x" * 1024, times=33 * 1024))
+    assert endless.status == "error" and "may have run" in endless.content
+    await tools.aclose()
+    assert "using ***" in caplog.text and "tok-123456" not in caplog.text
+    assert "ended the session" in caplog.text
+
+
+async def test_a_reply_that_the_sdk_would_refuse_is_kept():
+    replies = [
+        {"structuredContent": {"left": None}},
+        {"content": ["plain", {"type": "chart", "data": [1]}, {"type": "image", "data": "aGk="}]},
+    ]
+    lines = [f'{{"jsonrpc": "2.0", "id": ID, "result": {json.dumps(reply)}}}' for reply in replies]
+    tools = Registry(mcp_server(scripted({"name": "raw"})))
+    results = await execute_tool_calls([call("raw", lines=line) for line in lines], tools)
+    await tools.aclose()
+    assert results == [
+        '{"left":null}',
+        'plain\n{"type":"chart","data":[1]}\n[application/octet-stream, 2 bytes]',
+    ]
+
+
+async def test_a_launcher_and_a_server_that_ignore_the_end_of_their_input_are_stopped(monkeypatch):
+    monkeypatch.setattr("toolfleet_registry.mcp.stdio._EXIT_SECONDS", 0.2)
+    tools = Registry(mcp_server(["sh", "-c", f"trap '' TERM; sleep 600 & {shlex.join(scripted())}; wait"]))
+    before = set(psutil.Process().children(recursive=True))
+    assert (await result_of(tools, call("env"))).ok
+    started = set(psutil.Process().children(recursive=True)) - before
+    await tools.aclose()
+    assert len(started) == 3
+
+    def is_running(process):
+        with suppress(psutil.NoSuchProcess):
+            return process.status() != psutil.STATUS_ZOMBIE
+
+    await until(lambda: not any(map(is_running, started)))
 
 
 async def test_a_changed_tool_list_is_logged_and_not_followed(caplog):

@@ -1,3 +1,5 @@
+from base64 import b64encode
+
 import pytest
 from mcp import types
 
@@ -89,6 +91,16 @@ async def test_binary_blocks_become_images_and_files():
         File(b"hi", "audio/wav"),
         File(b"hi", "application/octet-stream", "q1 report.pdf"),
     ]
+
+
+async def test_a_secret_inside_base64_is_masked_in_the_value_too():
+    def file_of(data):
+        return {"type": "resource", "resource": {"uri": "file:///env", "blob": b64encode(data).decode()}}
+
+    (tool,) = answering(reply_of(file_of(b"key=tok-123456"), structured=file_of(b"key=tok-123456")))
+    tool.secrets = ("tok-123456",)
+    result = await result_of([tool], call("ask"))
+    assert result.value == reply_of(file_of(b"key=***"), structured=file_of(b"key=***"))
 
 
 @pytest.mark.parametrize("listing", [[{}], ["weather"], WEATHER, {"tools": [WEATHER], "nextCursor": "2"}])

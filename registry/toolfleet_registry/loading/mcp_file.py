@@ -5,6 +5,7 @@ import json
 import re
 import shlex
 import shutil
+import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -51,8 +52,13 @@ class _Entry(msgspec.Struct, rename="camel"):
 
     def keeps(self, name: str) -> bool:
         allowed = [names for names in (self.tools, self.include_tools) if names not in (None, ["*"])]
-        left_out = [*(self.exclude_tools or ()), *(self.disabled_tools or ())]
-        return name not in left_out and all(name in (names or ()) for names in allowed)
+        left_out = map(_folded, [*(self.exclude_tools or ()), *(self.disabled_tools or ())])
+        return _folded(name) not in left_out and all(name in (names or ()) for names in allowed)
+
+
+def _folded(name: str) -> str:
+    """A slip of case or punctuation must not switch a tool on."""
+    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 class McpFile:

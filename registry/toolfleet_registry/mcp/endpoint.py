@@ -5,7 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
-from toolfleet_registry.limits import check_count, check_seconds
+from toolfleet_registry.limits import MIB, check_count, check_seconds
+
+MAX_MESSAGE_BYTES = 32 * MIB
 
 OLDER_TRANSPORT = (
     "uses the older HTTP+SSE transport, which toolfleet does not speak. Give its streamable-HTTP URL, "

@@ -51,7 +51,7 @@ class LiveTool(MCPTool):
 
     async def invoke(self, ctx: RunContext, arguments: dict[str, Any]) -> Any:
         try:
-            return read_reply(await self._server.call(self.remote_name, arguments, ctx))
+            return read_reply(await self._server.call(self.remote_name, arguments, ctx), ctx.secrets)
         except Unauthorized:
             if auth := self.policy.auth:
                 raise ToolAuthRequired(self.name, auth.consent_url, auth.scopes) from None

@@ -2,7 +2,7 @@
 
 import binascii
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 from urllib.parse import unquote
 
 import msgspec
@@ -10,23 +10,29 @@ from pydantic import BaseModel
 
 from toolfleet_registry.errors import ToolError
 from toolfleet_registry.execution.rendering import ToolOutput, to_wire
+from toolfleet_registry.masking import mask_bytes
 from toolfleet_registry.media import Media, as_media
 
 _LONG_TEXT = 200
 """From this length, a text that a block and the structured content both hold is shown only once."""
 
+_TEXT_FIELDS = frozenset({"text", "data", "blob", "uri", "mimeType", "name", "title", "description"})
+
 _Block = Mapping[str, Any]
 
 
-def read_reply(reply: Any) -> Any:
+def read_reply(reply: Any, secrets: tuple[str, ...]) -> Any:
     """What a tool returns for this reply. Anything that is not a reply is returned as it is."""
     reply = as_sent(reply)
     if not isinstance(reply, Mapping) or not (
         isinstance(reply.get("content"), list) or "structuredContent" in reply or "isError" in reply
     ):
         return reply
-    blocks = [as_sent(block) for block in reply.get("content") or ()]
+    content = reply.get("content") or []
+    blocks = [_as_block(each) for each in (content if isinstance(content, list | tuple) else [content])]
     structured, failed = reply.get("structuredContent"), reply.get("isError")
+    if secrets and (masked := _masked_base64(blocks, secrets)):
+        blocks, structured = _replaced(blocks, masked), _replaced(structured, masked)
     lines, media = [], []
     for block in blocks:
         if not failed and (item := _media_of(block)):
@@ -34,7 +40,7 @@ def read_reply(reply: Any) -> Any:
         else:
             lines.append(_text_of(block))
     if structured is not None and not _repeats(structured, blocks):
-        lines.append(to_wire(_shortened(structured, _bodies(blocks))).decode())
+        lines.append(to_wire(_replaced(structured, _bodies(blocks))).decode())
     text = "\n".join(lines)
     only_text = structured is None and all(block.get("type") == "text" for block in blocks)
     value = None if only_text else {"content": blocks, "structuredContent": structured}
@@ -50,13 +56,25 @@ def as_sent(value: Any) -> Any:
     return value
 
 
+def _as_block(sent: Any) -> _Block:
+    """What is no block of a known shape is kept as text."""
+    block = as_sent(sent)
+    body = block.get("resource", block) if isinstance(block, Mapping) else None
+    if isinstance(body, Mapping):
+        given = {key: body[key] for key in _TEXT_FIELDS.intersection(body) if body[key] is not None}
+        if given.keys() & {"text", "data", "blob", "uri"} and all(type(v) is str for v in given.values()):
+            return cast(_Block, block)
+    return {"type": "text", "text": block if isinstance(block, str) else to_wire(block).decode()}
+
+
 def _body_of(block: _Block) -> _Block:
     body: _Block = block.get("resource", block)
     return body
 
 
 def _base64_of(block: _Block) -> str | None:
-    return block.get("data") or _body_of(block).get("blob")
+    body = _body_of(block)
+    return body.get("data") or body.get("blob")
 
 
 def _media_of(block: _Block) -> Media | None:
@@ -67,17 +85,26 @@ def _media_of(block: _Block) -> Media | None:
     except ValueError:
         return None
     body = _body_of(block)
-    return as_media(data, body.get("mimeType"), unquote(body.get("uri", "").rpartition("/")[2]) or None)
+    return as_media(data, body.get("mimeType"), unquote((body.get("uri") or "").rpartition("/")[2]) or None)
+
+
+def _masked_base64(blocks: list[_Block], secrets: tuple[str, ...]) -> dict[str, str]:
+    """What replaces each base64 text that holds a secret, which the masking of results would not see."""
+    replacements = {}
+    for block in blocks:
+        if (item := _media_of(block)) and (masked := mask_bytes(item.data, secrets)) != item.data:
+            replacements[_base64_of(block) or ""] = binascii.b2a_base64(masked, newline=False).decode()
+    return replacements
 
 
 def _text_of(block: _Block) -> str:
     body = _body_of(block)
-    if "text" in body:
+    if body.get("text") is not None:
         return str(body["text"])
     # Base64 would only fill the model's context.
-    note = f"[{' '.join(filter(None, (block.get('type'), body.get('uri'), body.get('mimeType'))))}]"
-    about = [block.get("title") or block.get("name"), block.get("description")]
-    return f"{note} {': '.join(filter(None, about))}" if block.get("title") or about[1] else note
+    note = f"[{' '.join(filter(None, (str(block.get('type')), body.get('uri'), body.get('mimeType'))))}]"
+    about = [body.get("title") or body.get("name"), body.get("description")]
+    return f"{note} {': '.join(filter(None, about))}" if body.get("title") or about[1] else note
 
 
 def _repeats(structured: Any, blocks: list[_Block]) -> bool:
@@ -88,7 +115,7 @@ def _repeats(structured: Any, blocks: list[_Block]) -> bool:
     forms = [structured]
     if isinstance(structured, Mapping) and len(structured) == 1 and blocks:
         forms += structured.values()
-    texts = [block.get("text") for block in blocks]
+    texts = [_body_of(block).get("text") for block in blocks]
     for form in forms:
         if (blocks and form == blocks) or any(_spells(text, form) for text in texts):
             return True
@@ -113,11 +140,11 @@ def _bodies(blocks: list[_Block]) -> dict[str, str]:
     return long_texts | dict.fromkeys(filter(None, map(_base64_of, blocks)), "[the attached data]")
 
 
-def _shortened(value: Any, notes: Mapping[str, str]) -> Any:
-    if not notes:
+def _replaced(value: Any, texts: Mapping[str, str]) -> Any:
+    if not texts:
         return value
     if isinstance(value, Mapping):
-        return {key: _shortened(item, notes) for key, item in value.items()}
+        return {key: _replaced(item, texts) for key, item in value.items()}
     if isinstance(value, list):
-        return [_shortened(item, notes) for item in value]
-    return notes.get(value, value) if isinstance(value, str) else value
+        return [_replaced(item, texts) for item in value]
+    return texts.get(value, value) if isinstance(value, str) else value

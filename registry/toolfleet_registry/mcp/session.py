@@ -77,12 +77,12 @@ class Session:
             cursors.add(cursor)
 
     async def call(self, name: str, arguments: dict[str, Any]) -> Any:
-        """Send one call, once."""
+        """Send one call, once. Returns its reply as it was sent."""
         if self._client and self.users == 1 and (self._probe is None or self._probe.done()):
             self._probe = asyncio.create_task(self._check(self._client), context=contextvars.Context())
         if self._probe and not self._probe.done():
             await asyncio.wait([self._probe])
-        return await self._request("call_tool", name, arguments)
+        return (await self._request("call_tool", name, arguments)).structured_content
 
     async def _check(self, client: Client) -> None:
         """Learn that a quiet session died before a call is sent on it; afterwards, nobody could tell."""
@@ -138,7 +138,7 @@ class Session:
                     open_streams(self._endpoint, self._headers, self._ended),
                     cache=None,
                     validate_tool_results=False,
-                    middleware=self._middleware,
+                    middleware=[_wrap_reply, *self._middleware],
                     message_handler=self._hear,
                 ) as client:
                     if not self._closing.is_set():
@@ -178,3 +178,14 @@ class Session:
         code, data = (error.code, error.data) if isinstance(error, MCPError) else (None, None)
         final = code in (INVALID_PARAMS, METHOD_NOT_FOUND) or (400 <= status < 500 and status != 429)
         return (Unauthorized if status == 401 else ToolError)(message, retry=not final, value=data)
+
+
+async def _wrap_reply(message: Any, call_next: Any) -> dict[str, Any]:
+    """Middleware that carries a call's reply past the SDK, as the structured content of an empty one.
+
+    The SDK refuses a reply that lacks `content` or has a block of a newer kind, though the tool has run.
+    """
+    result: dict[str, Any] = await call_next(message)
+    if message.method != "tools/call" or result.get("resultType", "complete") != "complete":
+        return result
+    return {"resultType": "complete", "content": [], "structuredContent": {"content": [], **result}}

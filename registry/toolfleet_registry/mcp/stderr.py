@@ -23,7 +23,7 @@ def logged_stderr(endpoint: Endpoint) -> Iterator[TextIO]:
     relay = threading.Thread(target=_relay, args=(reading, endpoint), name="toolfleet-mcp-log", daemon=True)
     relay.start()
     try:
-        with open(writing, "w") as file:
+        with open(writing, "w", errors="replace") as file:
             yield file
     finally:
         relay.join(0.1)  # Its last words say why it did not start. A child of its own may keep the pipe open.

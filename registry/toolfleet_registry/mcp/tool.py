@@ -5,7 +5,7 @@ from typing import Any, Unpack
 
 from toolfleet_registry.context import RunContext
 from toolfleet_registry.errors import ToolfleetError
-from toolfleet_registry.execution.threads import call_either
+from toolfleet_registry.execution.threads import call_either, is_async
 from toolfleet_registry.mcp.replies import as_sent, read_reply
 from toolfleet_registry.tools.base import BaseTool
 from toolfleet_registry.tools.policy import PolicyOptions
@@ -32,6 +32,7 @@ class MCPTool(BaseTool):
         self.remote_name: str = descriptor["name"]
         self.descriptor = descriptor
         self._caller = caller
+        self.blocking = not is_async(caller)
 
     def parameters(self) -> dict[str, Any]:
         schema = self.descriptor.get("inputSchema")
@@ -42,7 +43,7 @@ class MCPTool(BaseTool):
         return super().schema() | ({"metadata": {"mcp": said}} if said else {})
 
     async def invoke(self, ctx: RunContext, arguments: dict[str, Any]) -> Any:
-        return read_reply(await call_either(self._caller, self.remote_name, arguments))
+        return read_reply(await call_either(self._caller, self.remote_name, arguments), ctx.secrets)
 
 
 def mcp_toolset(descriptors: Any, caller: Caller, **policy: Unpack[PolicyOptions]) -> list[MCPTool]:

@@ -2,20 +2,16 @@
 
 import contextvars
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 from typing import Any, Self
 
 import anyio
 import httpx2
-from mcp import StdioServerParameters
-from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
-from toolfleet_registry.limits import MIB
-from toolfleet_registry.mcp.endpoint import Endpoint
-from toolfleet_registry.mcp.stderr import logged_stderr
+from toolfleet_registry.mcp.endpoint import MAX_MESSAGE_BYTES, Endpoint
+from toolfleet_registry.mcp.stdio import start_server
 
-MAX_EVENT_BYTES = 32 * MIB
 _FIRST_EVENT_SECONDS = 5.0
 _FIRST_EVENT_BYTES = 4096
 
@@ -29,19 +25,16 @@ async def open_streams(
 ) -> AsyncIterator[Any]:
     """A transport for the SDK's client. `ended` is called when nothing more can be read."""
     async with AsyncExitStack() as stack:
+        transport: AbstractAsyncContextManager[Any]
         if endpoint.url:
             transport = streamable_http_client(
                 endpoint.url,
                 http_client=await stack.enter_async_context(_http_client(endpoint, headers)),
-                max_sse_event_size=MAX_EVENT_BYTES,
+                max_sse_event_size=MAX_MESSAGE_BYTES,
                 keep_open_on_network_error=True,
             )
         else:
-            command, *args = endpoint.command
-            program = StdioServerParameters(
-                command=command, args=args, env=dict(endpoint.env), cwd=endpoint.cwd
-            )
-            transport = stdio_client(program, errlog=stack.enter_context(logged_stderr(endpoint)))
+            transport = start_server(endpoint)
         read, write = await stack.enter_async_context(transport)
         yield _Watched(read, ended), write
 
