@@ -1,22 +1,24 @@
 """A small shop's tools. Serve them from this folder with `toolfleet worker shop:registry`."""
 
+from typing import Any
+
 from toolfleet import Registry, RunContext, ToolError, tool
 
-ORDERS = {
+ORDERS: dict[str, dict[str, Any]] = {
     "A-1001": {"item": "espresso machine", "paid": 250.0, "status": "delivered"},
     "A-1002": {"item": "kettle", "paid": 40.0, "status": "shipped"},
 }
 STOCK = {"espresso machine": 3, "kettle": 12}
 
 
-def _order(order_id: str) -> dict:
+def _order(order_id: str) -> dict[str, Any]:
     if order_id not in ORDERS:
         raise ToolError(f"there is no order {order_id}", retry=False)
     return ORDERS[order_id]
 
 
 @tool(timeout=10, retries=2, idempotent=True)
-async def find_order(order_id: str) -> dict:
+async def find_order(order_id: str) -> dict[str, Any]:
     """Look an order up.
 
     Args:

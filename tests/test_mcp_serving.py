@@ -149,7 +149,7 @@ async def test_the_mounting_app_sets_the_owner_and_can_fix_the_identity(fleet):
         assert "admin_only" in [tool.name for tool in (await client.list_tools()).tools]
         context = (await client.call_tool("context")).structured_content
     assert context["identity"] == "admin"
-    assert await fleet.aio.batch(context["batch_id"]).owner() == "desk"
+    assert (await fleet.aio.batch(context["batch_id"]).summary()).owner == "desk"
 
 
 async def test_sigterm_cancels_what_waits(served, fleet):

@@ -14,7 +14,7 @@ from toolfleet_broker.errors import FormatTooNew as FormatTooNew
 from toolfleet_broker.errors import InvalidEdit as InvalidEdit
 from toolfleet_broker.errors import KeyConflict as KeyConflict
 from toolfleet_broker.monitor.batch_status import BatchStatus as BatchStatus
-from toolfleet_broker.monitor.statistics import FleetStatus as FleetStatus
+from toolfleet_broker.monitor.fleet_status import FleetStatus as FleetStatus
 from toolfleet_registry.context import RunContext as RunContext
 from toolfleet_registry.errors import ToolAuthRequired as ToolAuthRequired
 from toolfleet_registry.errors import ToolError as ToolError

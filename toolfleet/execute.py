@@ -61,9 +61,8 @@ async def execute_tool_calls(
                 raise outcome.error if isinstance(outcome.error, Exception) else _failure(result)
             settled[result.index] = (result.content, outcome.changes)
     ordered = [settled[index] for index in sorted(settled)]
-    for _, changes in ordered:
-        if changes and state is not None:
-            apply_changes(state, changes)
+    if state is not None:
+        apply_changes(state, *[changes for _, changes in ordered if changes])
     return [content for content, _ in ordered]
 
 
@@ -76,8 +75,8 @@ async def _on_fleet(fleet: AsyncFleet, calls: Any, strict: bool, options: dict[s
                     await batch.cancel()
                     raise _failure(result)
     results = await (batch.wait() if strict else fleet.run(calls, **options))
-    for changes in results.changes if options["state"] is not None else ():
-        apply_changes(options["state"], changes)
+    if options["state"] is not None:
+        apply_changes(options["state"], *results.changes)
     return [result.content for result in results]
 
 

@@ -2,14 +2,15 @@
 
 from collections.abc import AsyncIterator, Iterator
 from contextlib import ExitStack, asynccontextmanager, contextmanager
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 from toolfleet_broker.client import fleet, sync
+from toolfleet_broker.settings import SettingsOptions
 from toolfleet_registry.execution.threads import run_in_thread
 
 
 @contextmanager
-def _local_fleet(tools: Any, settings: dict[str, Any]) -> Iterator[str]:
+def _local_fleet(tools: Any, settings: SettingsOptions) -> Iterator[str]:
     from toolfleet.local.server import private_server
     from toolfleet_worker.celery.app import celery_app
     from toolfleet_worker.celery.launch import worker_thread
@@ -23,7 +24,7 @@ class Fleet(sync.Fleet):
 
     @classmethod
     @contextmanager
-    def local(cls, tools: Any, **settings: Any) -> Iterator[Self]:
+    def local(cls, tools: Any, **settings: Unpack[SettingsOptions]) -> Iterator[Self]:
         """A private server and a Celery worker on a thread of this process: for a first try, and tests."""
         with _local_fleet(tools, settings) as url, cls(url, **settings) as local:
             yield local
@@ -34,7 +35,7 @@ class AsyncFleet(fleet.AsyncFleet):
 
     @classmethod
     @asynccontextmanager
-    async def local(cls, tools: Any, **settings: Any) -> AsyncIterator[Self]:
+    async def local(cls, tools: Any, **settings: Unpack[SettingsOptions]) -> AsyncIterator[Self]:
         """As `Fleet.local`. The tools run on the worker's loop, not on this one."""
         stack = ExitStack()
         try:

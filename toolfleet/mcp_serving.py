@@ -21,7 +21,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from toolfleet.frameworks.attended import run_attended
 from toolfleet_broker.client.batch import AsyncBatch
 from toolfleet_broker.client.fleet import AsyncFleet
-from toolfleet_broker.client.submission import BatchOptions, check_options
+from toolfleet_broker.client.options import BatchOptions, check_options
 from toolfleet_broker.errors import FleetUnavailable
 from toolfleet_registry.errors import ToolfleetError
 from toolfleet_registry.execution.rendering import to_wire

@@ -36,7 +36,7 @@ async def test_each_weakness_of_redis_is_found_with_its_remedy(tmp_path, options
     server = RedisServer(tmp_path / "redis", *DURABLE, *(each.format(port=free_port()) for each in options))
     try:
         async with AsyncFleet(server.url) as fleet:
-            found = {each.check: each for each in await check_redis(fleet.link) if each.level != "ok"}
+            found = {each.check: each for each in await check_redis(fleet.ledger) if each.level != "ok"}
     finally:
         server.kill()
     assert found.keys() == expected.keys()

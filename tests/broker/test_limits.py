@@ -121,20 +121,20 @@ def test_a_bad_setting_is_named(monkeypatch):
 def test_a_newer_format_is_refused_by_name(site, redis_server):
     fleet = site.fleet()
     fleet.run([])
-    assert redis_server.client.getset(f"{site.namespace}:format", 2) == "1"
+    assert redis_server.client.getset(f"{site.namespace}:format", 3) == "2"
     for ask in (lambda: fleet.submit([call("echo")]), fleet.approvals.pending, fleet.batch("a").wait):
-        with pytest.raises(FormatTooNew, match=r"format 2.*up to format 1"):
+        with pytest.raises(FormatTooNew, match=r"format 3.*up to format 2"):
             ask()
     worker = site.worker(wait=False)
     assert worker.process.wait(60) == 1
-    assert "format 2" in worker.log
+    assert "format 3" in worker.log
 
 
 def test_a_running_worker_stops_when_the_format_moves_on(site, redis_server):
     worker = site.worker()
-    redis_server.client.set(f"{site.namespace}:format", 2)
+    redis_server.client.set(f"{site.namespace}:format", 3)
     assert worker.process.wait(60) == 1
-    assert "format 2" in worker.log and "Traceback" not in worker.log
+    assert "format 3" in worker.log and "Traceback" not in worker.log
 
 
 def test_approvals_batches_and_decisions_last_as_long_as_the_defaults_say(site, redis_server):
@@ -143,9 +143,10 @@ def test_approvals_batches_and_decisions_last_as_long_as_the_defaults_say(site, 
     batch = fleet.submit([call("refund", order_id="A", amount=500)])
     (approval,) = wait_until(fleet.approvals.pending)
     timers, stored = f"{site.namespace}:timers", f"{site.namespace}:approval:{approval.id}"
-    assert client.zscore(timers, f"expire {approval.id}") - int(client.hget(stored, "requested")) == 7 * day
-    assert client.pttl(f"{site.namespace}:batch:{batch.id}") == -1
+    assert client.zscore(timers, f"approval {approval.id}") - int(client.hget(stored, "requested")) == 7 * day
+    expiries = f"{site.namespace}:expiries"
+    assert client.zscore(expiries, f"batch {batch.id}") is None
     approval.deny(by="desk-1")
     decided = int(client.hget(stored, "decided"))
-    assert client.zscore(timers, f"forget {approval.id}") - decided == 90 * day
-    assert client.pexpiretime(f"{site.namespace}:batch:{batch.id}") - decided == pytest.approx(day, rel=0.001)
+    assert client.zscore(expiries, f"approval {approval.id}") - decided == 90 * day
+    assert client.zscore(expiries, f"batch {batch.id}") - decided == day

@@ -47,7 +47,7 @@ class Ledger(RuleBasedStateMachine):
         self.workers = [self.join(), self.join()]
 
     async def _link(self):
-        return self.fleet.link
+        return self.fleet.ledger
 
     def join(self):
         token = os.urandom(8).hex()

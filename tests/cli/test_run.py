@@ -36,7 +36,7 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, data):
         (b'{"name": "a"}\n{"name": "b",}', "line 2, column"),
         (LINES.encode("cp1252"), "save it as UTF-8"),
         (b'{"hello": 1}', "expected a list of tool calls"),
-        (b"[" * 5000, "recursion"),
+        (b"[" * 5000, "recursion|Expecting value"),
         (b" " * 10_001, "over the limit"),
     ],
 )

@@ -8,7 +8,7 @@ import httpx
 
 from tests.processes import TOOLFLEET, wait_until
 from tests.tools import call
-from toolfleet_broker.client.sync import wait_for
+from toolfleet_broker.client.background import wait_for
 from toolfleet_broker.client.tokens import Tokens
 
 

@@ -1,4 +1,4 @@
-"""A user's program, under strict mypy and strict pyright."""
+"""The examples and a user's program, under strict mypy and strict pyright."""
 
 import json
 import shutil
@@ -9,7 +9,10 @@ from pathlib import Path
 
 import pytest
 
+from tests.data import ROOT
+
 TYPED = Path(__file__).parent / "typed"
+EXAMPLES = sorted((ROOT / "examples").glob("*.py"))
 
 
 def output_of(folder, *command):
@@ -35,7 +38,7 @@ def pyright(folder):
 def errors(request, tmp_path_factory):
     """Each file's errors by line. The files are outside the project, and see toolfleet as it is installed."""
     folder = tmp_path_factory.mktemp("typed")
-    for path in TYPED.glob("*.py"):
+    for path in (*EXAMPLES, *TYPED.glob("*.py")):
         shutil.copy(path, folder)
     by_file = defaultdict(dict)
     for file, line, message in request.param(folder):
@@ -44,7 +47,7 @@ def errors(request, tmp_path_factory):
 
 
 @pytest.mark.timeout(300)
-@pytest.mark.parametrize("name", ["program.py"])
+@pytest.mark.parametrize("name", ["program.py", *(path.name for path in EXAMPLES)])
 def test_a_correct_program_passes(errors, name):
     assert errors[name] == {}
 

@@ -59,14 +59,12 @@ def test_parallel_writes_all_survive_in_call_order(fleet):
     assert results[1].value == ["b"]
 
 
-@pytest.mark.xfail(strict=True, reason="the ledger does not carry this yet")
 def test_an_unreadable_write_fails_only_its_own_call(fleet):
     results = fleet.run([call("write_huge_number"), call("add", item="a")], state={"seen": {}})
     assert [result.status for result in results] == ["error", "ok"]
     assert results.state == {"cart": ["a"], "seen": {"a": True}}
 
 
-@pytest.mark.xfail(strict=True, reason="the ledger does not carry this yet")
 def test_media_reach_the_caller(fleet):
     [result] = fleet.run([call("chart")])
     assert (result.content, result.media) == (f"Sales:\n{PNG.note}", (PNG,))

@@ -105,7 +105,7 @@ def deny(
 @app.command()
 def watch(tool: Tools = None, as_json: Json = False, url: Url = None, namespace: Namespace = None) -> None:
     """Print each pending approval, and then new ones as they come. Takes none from a consumer."""
-    from toolfleet_broker.client.sync import wait_for
+    from toolfleet_broker.client.background import wait_for
 
     wait_for(_watch(connect(url, namespace).aio, tool or None, as_json))
 

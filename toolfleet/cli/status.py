@@ -82,9 +82,9 @@ def ping(
     url: Url = None,
     namespace: Namespace = None,
 ) -> None:
-    """Check that a worker holds its lease, as a container's health check. Exits 1 if not."""
+    """Check that a worker holds its lease and can work, as a container's health check. Exits 1 if not."""
     host = f"@{socket.gethostname()}"
-    running = [worker.name for worker in connect(url, namespace).status().workers]
+    running = {worker.name: worker for worker in connect(url, namespace).status().workers}
     # Celery completes a name that has no @.
     wanted = (name, f"celery@{name}")
     if not (found := [each for each in running if (each in wanted if name else each.endswith(host))]):
@@ -93,6 +93,10 @@ def ping(
             file=sys.stderr,
         )
         raise typer.Exit(Exit.FAILED)
+    for each in found:
+        if trouble := running[each].trouble:
+            print(printable(f"toolfleet: {each} can't work: {trouble}"), file=sys.stderr)
+            raise typer.Exit(Exit.FAILED)
     print(printable(", ".join(found)))
 
 
@@ -100,7 +104,7 @@ def doctor(as_json: Json = False, url: Url = None, namespace: Namespace = None) 
     """Check Redis and the workers, and say what to change. Exits 1 on a problem."""
     import msgspec
 
-    from toolfleet_broker.client.sync import wait_for
+    from toolfleet_broker.client.background import wait_for
 
     findings = wait_for(_examine(connect(url, namespace).aio))
     if as_json:
@@ -113,6 +117,6 @@ def doctor(as_json: Json = False, url: Url = None, namespace: Namespace = None) 
 async def _examine(fleet: "AsyncFleet") -> "list[Finding]":
     from toolfleet_broker.monitor.health import check_fleet, check_redis
 
-    findings = await check_redis(fleet.link)
+    findings = await check_redis(fleet.ledger)
     runs_scripts = all(finding.level != "problem" for finding in findings if finding.check == "version")
-    return findings + (await check_fleet(fleet.link) if runs_scripts else [])
+    return findings + (await check_fleet(fleet.ledger) if runs_scripts else [])

@@ -59,7 +59,7 @@ def revoke(name: str, url: Url = None, namespace: Namespace = None) -> None:
 
 
 def _ask(url: str | None, namespace: str | None, work: "Callable[[Tokens], Coroutine[Any, Any, R]]") -> R:
-    from toolfleet_broker.client.sync import wait_for
+    from toolfleet_broker.client.background import wait_for
     from toolfleet_broker.client.tokens import Tokens
 
     return wait_for(work(Tokens(connect(url, namespace).settings)))

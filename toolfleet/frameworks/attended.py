@@ -9,9 +9,9 @@ from typing import Any
 import anyio
 
 from toolfleet_broker.client.batch import AsyncBatch
-from toolfleet_broker.client.connections import client_for
 from toolfleet_broker.client.fleet import AsyncFleet
-from toolfleet_broker.client.submission import BatchOptions, Submission
+from toolfleet_broker.client.options import BatchOptions
+from toolfleet_broker.client.submission import Submission
 from toolfleet_broker.errors import BatchNotFound, FleetUnavailable
 from toolfleet_registry.results import Results, ToolResult
 
@@ -26,7 +26,7 @@ async def run_attended(
 ) -> ToolResult:
     """Submit a call and wait. If the wait is cancelled or fails, cancel the call and its approval."""
     submission = await fleet.prepare([call], options)
-    storing = asyncio.create_task(_store(submission))
+    storing = asyncio.create_task(submission.store())
     try:
         # Redis may apply a submit that was cut short, and then after the cancel that was meant for it.
         await asyncio.shield(storing)
@@ -35,10 +35,6 @@ async def run_attended(
         with anyio.CancelScope(shield=True):
             await _see_through(lambda: _withdraw(fleet, submission, storing))
         raise
-
-
-async def _store(submission: Submission) -> None:
-    submission.id, _ = await client_for(submission.settings).submitter.submit(submission)
 
 
 async def _see_through(work: Callable[[], Coroutine[Any, Any, None]]) -> None:
@@ -52,8 +48,8 @@ async def _see_through(work: Callable[[], Coroutine[Any, Any, None]]) -> None:
             return task.result()
 
 
-async def _withdraw(fleet: AsyncFleet, submission: Submission, storing: asyncio.Task[None]) -> None:
-    name = submission.calls[0].name
+async def _withdraw(fleet: AsyncFleet, submission: Submission, storing: asyncio.Task[AsyncBatch]) -> None:
+    name = submission.batch.calls[0].name
     await asyncio.wait([storing])
     try:
         await fleet.batch(submission.id).cancel()

@@ -1,31 +1,26 @@
 """What every framework's module needs of a fleet: its schemas, and one call on the application's terms."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, Generic, TypedDict, TypeVar, cast
+from typing import Any, Generic, TypeVar, cast
 
 from toolfleet.frameworks.attended import run_attended
 from toolfleet_broker.client.fleet import AsyncFleet
-from toolfleet_broker.client.submission import BatchOptions, check_options
+from toolfleet_broker.client.options import BatchOptions, RunOptions, check_options
 from toolfleet_broker.client.sync import Fleet
 from toolfleet_registry.errors import ToolfleetError
 from toolfleet_registry.results import ToolResult
-from toolfleet_registry.tools.approvers import Approver
 
 ContextT = TypeVar("ContextT")
 
 _PER_RUN = ("identity", "session_id", "state")
 
 
-class CallOptions(TypedDict, Generic[ContextT], total=False):
-    """A batch's options. Each of the first three may be a function of the framework's context."""
+class CallOptions(RunOptions, Generic[ContextT], total=False):
+    """A batch's options. These three may each be a function of the framework's context."""
 
     identity: str | Callable[[ContextT], str | None] | None
     session_id: str | Callable[[ContextT], str | None] | None
     state: Mapping[str, Any] | Callable[[ContextT], Mapping[str, Any] | None] | None
-    timeout: float | None
-    retries: int | None
-    deadline: float | None
-    approver: Approver
 
 
 class Bridge(Generic[ContextT]):

@@ -9,8 +9,9 @@ from pydantic import Field
 
 from toolfleet.frameworks.bridge import Bridge, CallOptions
 from toolfleet.frameworks.replays import Repeats, replay_key
+from toolfleet_broker.client.background import wait_for
 from toolfleet_broker.client.fleet import AsyncFleet
-from toolfleet_broker.client.sync import Fleet, wait_for
+from toolfleet_broker.client.sync import Fleet
 
 _repeats = Repeats()
 

@@ -7,8 +7,9 @@ from agents import FunctionTool, Tool
 from agents.tool_context import ToolContext
 
 from toolfleet.frameworks.bridge import Bridge, CallOptions
+from toolfleet_broker.client.background import wait_for
 from toolfleet_broker.client.fleet import AsyncFleet
-from toolfleet_broker.client.sync import Fleet, wait_for
+from toolfleet_broker.client.sync import Fleet
 
 
 def fleet_tools(fleet: Fleet | AsyncFleet, **options: Unpack[CallOptions[ToolContext[Any]]]) -> list[Tool]:

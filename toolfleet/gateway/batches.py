@@ -10,10 +10,10 @@ from toolfleet.gateway.call_shapes import Calls
 from toolfleet.gateway.events import Events, event
 from toolfleet.gateway.operation import EVENTS, Operations, Request
 from toolfleet.gateway.problems import Refusal
-from toolfleet_broker.client.batch import AsyncBatch, submit_and_wait
-from toolfleet_broker.client.reader import not_found
-from toolfleet_broker.client.submission import BatchOptions
+from toolfleet_broker.client.batch import AsyncBatch
+from toolfleet_broker.client.options import BatchOptions
 from toolfleet_broker.errors import BatchNotFound
+from toolfleet_broker.ledger.batches import not_found
 from toolfleet_broker.monitor.batch_status import BatchStatus
 from toolfleet_registry.limits import MAX_ID_LENGTH, MAX_SECONDS
 from toolfleet_registry.results import Results, ToolResult
@@ -87,13 +87,14 @@ async def submit_batch(request: Request, query: Wait, body: NewBatch) -> Batch:
         raise ValueError("the Idempotency-Key header and the body's key differ; send one of them")
     options["owner"] = request.token.id
     try:
-        submission = await request.fleet.prepare(body.calls, cast(BatchOptions, options))
+        submission = await request.fleet.prepare(
+            body.calls, cast(BatchOptions, options), _callers_trace(request)
+        )
     except RecursionError:
         raise ValueError("calls is nested too deeply to find the calls in it") from None
-    submission.options.trace = submission.options.trace or _callers_trace(request)
     try:
         async with request.long_wait():
-            return Batch.ended(await submit_and_wait(submission, query.wait))
+            return Batch.ended(await submission.run(query.wait))
     except TimeoutError:
         if not query.wait and not request.gateway.waits.closing:
             return Batch(submission.id, False, None, None, None)
@@ -156,7 +157,7 @@ def _callers_trace(request: Request) -> dict[str, str] | None:
 async def _visible(request: Request) -> AsyncBatch:
     """To a producer, another's batch looks just like one that never was."""
     batch = request.fleet.batch(request.id)
-    if await batch.owner() != request.token.id and request.token.scope != "approve":
+    if (await batch.summary()).owner != request.token.id and request.token.scope != "approve":
         raise not_found(batch.id)
     return batch
 

@@ -1,15 +1,15 @@
 """Prometheus metrics. They are read from Redis at each scrape, so every replica reports the whole fleet."""
 
 from collections.abc import Iterator, Mapping
-from itertools import accumulate
 
 from prometheus_client import Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.utils import floatToGoString
 
-from toolfleet_broker.monitor.fleet_status import Census, take_census
-from toolfleet_broker.monitor.statistics import BUCKETS, ToolCounts, read_counts
-from toolfleet_broker.redis.connection import Link
+from toolfleet_broker.ledger import Ledger
+from toolfleet_broker.ledger.monitor import ToolCounts
+from toolfleet_broker.monitor.fleet_status import Overview, read_overview
+from toolfleet_broker.monitor.statistics import BUCKETS, cumulative
 
 _BOUNDS = [*map(floatToGoString, BUCKETS), "+Inf"]
 
@@ -19,12 +19,12 @@ class _Scrape(list[Metric]):
         return self
 
 
-async def read_metrics(link: Link, held: int) -> bytes:
-    census, counts = await take_census(link), await read_counts(link)
+async def read_metrics(ledger: Ledger, waiting_requests: int) -> bytes:
+    fleet, counts = await read_overview(ledger), await ledger.monitor.total_counts()
     own = GaugeMetricFamily(
-        "toolfleet_gateway_waiting_requests", "Long polls and streams on this replica.", held
+        "toolfleet_gateway_waiting_requests", "Long polls and streams on this replica.", waiting_requests
     )
-    return generate_latest(_Scrape([*_fleet(census), *_queues(census), *_attempts(counts), own]))
+    return generate_latest(_Scrape([*_fleet(fleet), *_queues(fleet), *_attempts(counts), own]))
 
 
 def _gauge(name: str, text: str, label: str, values: Mapping[str, float]) -> Metric:
@@ -34,23 +34,23 @@ def _gauge(name: str, text: str, label: str, values: Mapping[str, float]) -> Met
     return family
 
 
-def _fleet(census: Census) -> Iterator[Metric]:
-    workers = census.workers
+def _fleet(fleet: Overview) -> Iterator[Metric]:
+    workers = fleet.workers
     for name, text, value in (
         ("workers", "Running workers.", len(workers)),
         ("slots", "Calls that the workers can run at once.", sum(each.concurrency for each in workers)),
         ("running_calls", "Calls that hold a slot.", sum(each.running for each in workers)),
-        ("pending_approvals", "Approvals that wait for a decision.", census.pending_approvals),
+        ("pending_approvals", "Approvals that wait for a decision.", fleet.pending_approvals),
     ):
         yield GaugeMetricFamily(f"toolfleet_{name}", text, value)
-    depths = dict.fromkeys(census.catalog, 0) | census.depths
+    depths = dict.fromkeys(fleet.catalog, 0) | fleet.depths
     yield _gauge("tool_waiting_calls", "Calls that wait for a slot or under a limit.", "tool", depths)
 
 
-def _queues(census: Census) -> Iterator[Metric]:
-    queues = census.queues
+def _queues(fleet: Overview) -> Iterator[Metric]:
+    queues = fleet.queues
     demand = {
-        queue.name: queue.depth + sum(each.running for each in census.workers if queue.name in each.queues)
+        queue.name: queue.depth + sum(each.running for each in fleet.workers if queue.name in each.queues)
         for queue in queues
     }
     for name, text, values in (
@@ -72,5 +72,5 @@ def _attempts(tools: Mapping[str, ToolCounts]) -> Iterator[Metric]:
     for name, counts in sorted(tools.items()):
         for status, count in sorted(counts.statuses.items()):
             total.add_metric([name, status], count)
-        times.add_metric([name], list(zip(_BOUNDS, accumulate(counts.buckets), strict=True)), counts.seconds)
+        times.add_metric([name], list(zip(_BOUNDS, cumulative(counts), strict=True)), counts.seconds)
     yield from (total, times)

@@ -10,7 +10,7 @@ from toolfleet.gateway.operation import TEXT, Operations, Request
 from toolfleet.gateway.problems import out_of_reach
 from toolfleet_broker.client.tokens import SCOPES, Token
 from toolfleet_broker.errors import FleetUnavailable
-from toolfleet_broker.monitor.statistics import FleetStatus
+from toolfleet_broker.monitor.fleet_status import FleetStatus
 from toolfleet_registry.providers.schemas import Provider
 
 operations = Operations()
@@ -56,21 +56,20 @@ async def get_time(request: Request) -> Time:
 
     Every time in an answer is by this clock, so work out an age from it and not from your own.
     """
-    seconds, microseconds = await request.fleet.link.command("TIME")
-    return Time(int(seconds) + int(microseconds) / 1e6)
+    return Time(await request.fleet.ledger.server.time())
 
 
 @operations.add("GET /metrics", *SCOPES, media_type=TEXT)
 async def get_metrics(request: Request) -> bytes:
     """Get the fleet's metrics, for Prometheus."""
-    return await read_metrics(request.fleet.link, len(request.gateway.waits))
+    return await read_metrics(request.fleet.ledger, len(request.gateway.waits))
 
 
 @operations.add("GET /healthz")
 async def get_health(request: Request) -> Health:
     """Check that the gateway reaches Redis."""
     try:
-        await request.fleet.link.command("PING")
+        await request.fleet.ledger.server.ping()
     except FleetUnavailable as error:
         raise out_of_reach(error) from None
     return Health("ok")

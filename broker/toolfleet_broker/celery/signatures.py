@@ -9,7 +9,8 @@ from celery.canvas import Signature
 from kombu.utils.json import dumps
 
 from toolfleet_broker.celery.app_settings import Home, app_at, home_of
-from toolfleet_broker.client.submission import BatchOptions, Submission
+from toolfleet_broker.client.drafting import draft
+from toolfleet_broker.client.options import BatchOptions
 from toolfleet_broker.settings import Settings
 
 CALL_TASK = "toolfleet.call"
@@ -32,7 +33,7 @@ def call_signature(settings: Settings, call: Any, options: BatchOptions, app: An
     """A signature of `toolfleet.call` that carries the call, its options, and where its result belongs."""
     if options.get("approver") not in (None, "auto", "deny", "pause") or options.get("then") is not None:
         raise ValueError("a signature takes no `then`, and only 'auto', 'deny' or 'pause' as its approver")
-    batch = Submission([call], options, settings)
+    batch = draft([call], options, settings)
     if len(batch.calls) != 1:
         raise ValueError("fleet.signature takes one tool call")
     app = app or celery.current_app._get_current_object()

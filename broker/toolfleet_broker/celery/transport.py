@@ -20,13 +20,13 @@ from redis.retry import Retry
 from toolfleet_broker.redis.address import Address
 from toolfleet_broker.settings import Settings
 
-_held_back: ContextVar[list[str] | None] = ContextVar("toolfleet_held_back", default=None)
+_held_back: ContextVar[list[tuple[str, str]] | None] = ContextVar("toolfleet_held_back", default=None)
 
 
 @contextmanager
-def holding_back() -> Iterator[list[str]]:
-    """Collect what Celery would publish, as queue, message, queue, message, for a script to publish."""
-    messages: list[str] = []
+def holding_back() -> Iterator[list[tuple[str, str]]]:
+    """Collect what Celery would publish, each message with its list's key, for a script to publish."""
+    messages: list[tuple[str, str]] = []
     token = _held_back.set(messages)
     try:
         yield messages
@@ -67,7 +67,7 @@ class Channel(kombu_redis.Channel):  # type: ignore[misc]
             super()._put(queue, message, **kwargs)
         else:
             key = self._q_for_pri(queue, self._get_message_priority(message, reverse=False))
-            held += (self.global_keyprefix + key, dumps(message))
+            held.append((self.global_keyprefix + key, dumps(message)))
 
 
 class Transport(kombu_redis.Transport):  # type: ignore[misc]

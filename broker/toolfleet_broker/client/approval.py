@@ -1,11 +1,12 @@
 """One request for a person's decision."""
 
 from dataclasses import dataclass, field, fields
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 
-from toolfleet_broker.ledger.records import Request
+from toolfleet_broker.ledger.approvals import ApprovalStatus, StoredApproval
+from toolfleet_broker.ledger.results import CAUSES
 
 
 @dataclass(frozen=True)
@@ -13,7 +14,7 @@ class Approval:
     """A paused call and, once it has one, its decision. Times are epoch seconds."""
 
     id: str
-    status: Literal["pending", "approved", "denied", "expired", "cancelled"]
+    status: ApprovalStatus
     batch_id: str
     index: int
     call_id: str
@@ -32,43 +33,39 @@ class Approval:
     """What ran instead, if the approver changed them."""
     cursor: int
     """Pass it as `after` to get the next page of the listing that this came from."""
-    _desk: Any = field(repr=False, compare=False)
+    _approvals: Any = field(repr=False, compare=False)
 
     def approve(self, *, by: str, arguments: Any = None, reason: str = "") -> Any:
         """Release the call. On an `AsyncFleet`, await this."""
-        return self._desk.approve(self.id, by=by, arguments=arguments, reason=reason)
+        return self._approvals.approve(self.id, by=by, arguments=arguments, reason=reason)
 
     def deny(self, *, by: str, reason: str = "") -> Any:
         """Settle the call as `denied`. On an `AsyncFleet`, await this."""
-        return self._desk.deny(self.id, by=by, reason=reason)
+        return self._approvals.deny(self.id, by=by, reason=reason)
 
     def to_dict(self) -> dict[str, Any]:
-        return {each.name: getattr(self, each.name) for each in fields(self) if each.name != "_desk"}
+        return {each.name: getattr(self, each.name) for each in fields(self) if each.name != "_approvals"}
 
     @classmethod
-    def read(cls, reply: list[Any], desk: Any) -> "Approval":
-        """From what `read_approval` in the scripts gives."""
-        texts = [value.decode() if value else "" for value in reply]
-        id, status, batch, index, lane, request, arguments, requested, expires, order, closed = texts[:11]
-        by, reason, decided, edited = texts[11:]
-        about = msgspec.json.decode(request, type=Request)
+    def of(cls, stored: StoredApproval, approvals: Any) -> "Approval":
+        request = stored.read_request()
         return cls(
-            id=id,
-            status=status,  # type: ignore[arg-type]
-            batch_id=batch,
-            index=int(index),
-            call_id=about.call_id,
-            tool=lane[1:],
-            description=about.description,
-            arguments=msgspec.json.decode(arguments),
-            identity=about.identity,
-            session_id=about.session_id,
-            requested_at=int(requested) / 1000,
-            expires_at=int(expires) / 1000,
-            by=by or None,
-            reason=reason or None,
-            decided_at=int(decided) / 1000 if decided else None,
-            edited_arguments=msgspec.json.decode(edited) if edited else None,
-            cursor=int(closed or order),
-            _desk=desk,
+            id=stored.id,
+            status=stored.status,
+            batch_id=stored.batch,
+            index=stored.index,
+            call_id=request.call_id,
+            tool=stored.tool,
+            description=request.description,
+            arguments=msgspec.json.decode(stored.arguments.data),
+            identity=request.identity,
+            session_id=request.session_id,
+            requested_at=stored.requested / 1000,
+            expires_at=stored.expires / 1000,
+            by=stored.by or None,
+            reason=CAUSES[stored.cause] if stored.cause else stored.reason or None,
+            decided_at=stored.decided / 1000 if stored.decided else None,
+            edited_arguments=msgspec.json.decode(stored.edited.data) if stored.edited else None,
+            cursor=stored.closed or stored.order,
+            _approvals=approvals,
         )

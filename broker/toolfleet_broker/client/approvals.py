@@ -7,25 +7,29 @@ from collections.abc import AsyncGenerator, Iterable
 from contextlib import suppress
 from typing import Any
 
+from msgspec import Raw
+from msgspec.structs import replace
+
 from toolfleet_broker.client.approval import Approval
-from toolfleet_broker.client.checks import probe
+from toolfleet_broker.client.checks import check
 from toolfleet_broker.client.connections import client_for
 from toolfleet_broker.client.listener import APPROVALS
+from toolfleet_broker.client.options import BatchOptions, check_text
 from toolfleet_broker.client.reader import Reader
-from toolfleet_broker.client.submission import check_text
 from toolfleet_broker.errors import ApprovalConflict, ApprovalNotFound, FleetUnavailable, InvalidEdit
+from toolfleet_broker.ledger import Ledger
+from toolfleet_broker.ledger.approvals import Consumer, Decision, Found, Listing, StoredApproval
 from toolfleet_broker.ledger.records import encode
-from toolfleet_broker.redis.connection import Argument, Link
+from toolfleet_broker.ledger.wire import Text
 from toolfleet_broker.settings import Settings, ms
 from toolfleet_registry.errors import InvalidCall
+from toolfleet_registry.execution.gate import Grant
 from toolfleet_registry.limits import check_count
 from toolfleet_registry.providers.calls import ToolCall, encode_arguments
 
 DECIDERS = "deciders"
 MAX_REASON_LENGTH = 10_000
 _PAGE = 200
-_ORDER = 9
-"""Where a script's reply has the approval's place in the stream."""
 
 Tools = str | Iterable[str] | None
 
@@ -40,15 +44,15 @@ def _names(tool: Tools) -> list[str]:
 
 
 class AsyncApprovals:
-    """`fleet.approvals`. `tool` is one name or several."""
+    """`fleet.approvals`. `tool` is one name or several. An approval's own methods call those of `wrapper`."""
 
-    def __init__(self, settings: Settings, desk: Any = None) -> None:
+    def __init__(self, settings: Settings, wrapper: Any = None) -> None:
         self._settings = settings
-        self._desk = desk or self
+        self._wrapper = wrapper or self
 
     @property
-    def _link(self) -> Link:
-        return client_for(self._settings).link
+    def _ledger(self) -> Ledger:
+        return client_for(self._settings).ledger
 
     async def pending(
         self, tool: Tools = None, limit: int | None = None, after: int | None = None
@@ -64,27 +68,32 @@ class AsyncApprovals:
 
     async def count(self, tool: Tools = None) -> int:
         """How many approvals are pending."""
-        return int((await self._link.run("list_approvals", "pending", "", 0, *_names(tool)))[0])
+        await self._ledger.batches.poll()
+        return (await self._ledger.approvals.list("pending", 0, _names(tool), None)).total
 
     async def get(self, id: str) -> Approval:
-        return await self._decide(id, "")
+        return Approval.of(await self._read(id), self._wrapper)
 
     async def approve(self, id: str, *, by: str, arguments: Any = None, reason: str = "") -> Approval:
         """Release the call. `arguments` replace its own, once a worker has validated them."""
         _check_decision(by, reason)
-        edit = await self._check_edit(id, arguments) if arguments is not None else ()
-        approval = await self._decide(id, "approved", by, reason, *edit)
-        ran = approval.arguments if approval.edited_arguments is None else approval.edited_arguments
-        if approval.status != "approved" or (
-            encode(ran) != edit[1] if edit else ran is not approval.arguments
+        stored = await self._read(id)
+        grant = Grant(stored.digest, Raw(stored.arguments.data))
+        if (
+            arguments is not None
+            and (edit := await self._check_edit(stored, arguments)).digest != grant.digest
         ):
-            raise ApprovalConflict(approval)
-        return approval
+            grant = edit
+        edited = None if grant.edit is None else Text(bytes(grant.arguments))
+        stored = await self._decide(Decision(id, by, reason, Text(encode(grant)), edited))
+        if stored.status != "approved" or (stored.edited and stored.edited.data) != (edited and edited.data):
+            raise ApprovalConflict(Approval.of(stored, self._wrapper))
+        return Approval.of(stored, self._wrapper)
 
     async def deny(self, id: str, *, by: str, reason: str = "") -> Approval:
         """Settle the call as `denied`. The model is told the reason."""
         _check_decision(by, reason)
-        approval = await self._decide(id, "denied", by, reason)
+        approval = Approval.of(await self._decide(Decision(id, by, reason)), self._wrapper)
         if approval.status != "denied":
             raise ApprovalConflict(approval)
         return approval
@@ -106,25 +115,23 @@ class AsyncApprovals:
         check_text("group", group, least=1)
         check_text("consumer", consumer or "")
         client, names, loop = client_for(self._settings), _names(tool), asyncio.get_running_loop()
-        member = (group, f"{consumer or socket.gethostname()}#{os.urandom(4).hex()}")
+        name = f"{consumer or socket.gethostname()}#{os.urandom(4).hex()}"
+        member = Consumer(group, name, ms(self._settings.lease))
         await client.listener.open_for_approvals()
         await self.count()  # An unreachable Redis is an error at the start, and is waited out later.
         renewing = asyncio.create_task(self._renew(member))
-        number, finished, idle_since = 1, b"", loop.time()
+        number, finished, idle_since = 1, None, loop.time()
         try:
             with client.listener.waiting(APPROVALS) as waiter:
                 while True:
-                    reply = None
+                    found = Found()
                     with suppress(FleetUnavailable):
-                        lease = ms(self._settings.lease)
-                        reply = await client.link.run(
-                            "take_approval", *member, lease, number, finished, *names
-                        )
-                    if isinstance(reply, list):
-                        number, finished = number + 1, reply[_ORDER]
-                        yield Approval.read(reply, self._desk)
+                        found = await client.ledger.approvals.take(member, number, names, finished)
+                    if found.approval:
+                        number, finished = number + 1, found.approval.order
+                        yield Approval.of(found.approval, self._wrapper)
                         idle_since = loop.time()
-                    elif reply is None:
+                    elif not found.more:
                         try:
                             async with asyncio.timeout_at(None if timeout is None else idle_since + timeout):
                                 await waiter.news()
@@ -133,7 +140,7 @@ class AsyncApprovals:
         finally:
             renewing.cancel()
             with suppress(FleetUnavailable):
-                await client.link.once("renew_consumer", (*member, 0))
+                await client.ledger.approvals.renew_consumer(replace(member, lease=0))
 
     async def changes(self) -> AsyncGenerator[None, None]:
         """Yield at once, whenever an approval is requested or closed, and at least every second."""
@@ -144,55 +151,60 @@ class AsyncApprovals:
                 yield
                 await waiter.news()
 
-    async def _renew(self, member: tuple[str, str]) -> None:
+    async def _renew(self, member: Consumer) -> None:
         while True:
             await asyncio.sleep(self._settings.lease / 4)
             with suppress(FleetUnavailable):
-                await self._link.run("renew_consumer", *member, ms(self._settings.lease))
+                await self._ledger.approvals.renew_consumer(member)
 
-    async def _list(self, listing: str, tool: Tools, limit: int | None, after: int | None) -> list[Approval]:
+    async def _list(
+        self, listing: Listing, tool: Tools, limit: int | None, after: int | None
+    ) -> list[Approval]:
         check_count("limit", limit, 1)
         if after is not None and (type(after) is not int or not 0 <= after < 2**53):
             raise ValueError(f"after must be an approval's cursor, not {after!r}")
-        names, found, more = _names(tool), list[Approval](), True
-        while more and len(found) != limit:
+        names, found = _names(tool), list[Approval]()
+        await self._ledger.batches.poll()  # With no worker up, nothing else would expire an approval.
+        while len(found) != limit:
             size = _PAGE if limit is None else min(_PAGE, limit - len(found))
-            start = "" if after is None else after
-            _, more, page = await self._link.run("list_approvals", listing, start, size, *names)
-            found += [Approval.read(reply, self._desk) for reply in page if reply[1]]
-            if not found or found[-1].cursor == after:
+            page = await self._ledger.approvals.list(listing, size, names, after)
+            found += [Approval.of(stored, self._wrapper) for stored in page.approvals]
+            if not (page.more and page.approvals):
                 break
             after = found[-1].cursor
         return found
 
-    async def _decide(self, id: str, *decision: Argument) -> Approval:
+    async def _read(self, id: str) -> StoredApproval:
         check_text("an approval's id", id)
-        reply = await self._link.run("decide", id, *decision)
-        if reply is None:
-            raise ApprovalNotFound(f"there is no approval {id!r}")
-        return Approval.read(reply, self._desk)
+        await self._ledger.batches.poll()
+        return _found(id, await self._ledger.approvals.read(id))
 
-    async def _check_edit(self, id: str, arguments: Any) -> tuple[Argument, ...]:
-        """The edit's digest, validated arguments and JSON, from a worker that has the tool."""
-        settings, approval = self._settings, await self.get(id)
+    async def _decide(self, decision: Decision) -> StoredApproval:
+        check_text("an approval's id", decision.id)
+        return _found(decision.id, await self._ledger.approvals.decide(decision))
+
+    async def _check_edit(self, stored: StoredApproval, arguments: Any) -> Grant:
+        """The grant for edited arguments, once a worker that has the tool has validated them."""
+        settings, approval = self._settings, Approval.of(stored, self._wrapper)
         if approval.status not in ("pending", "approved"):
             raise ApprovalConflict(approval)
         try:
             encoded = encode_arguments(arguments, settings.max_argument_bytes, settings.max_argument_depth)
         except InvalidCall as error:
             raise InvalidEdit(f"the edit was refused: {error}") from None
-        reader = Reader(approval.batch_id)
-        await reader.read(self._link)
+        reader = Reader(self._ledger, approval.batch_id)
+        await reader.read_page()
         batch = reader.head.options
-        call = ToolCall(approval.call_id, approval.tool, encoded)
-        (answer,) = await probe(
-            settings,
-            "edit",
-            [call],
-            {"identity": batch.identity, "session_id": batch.session_id, "state": batch.state},
+        context: BatchOptions = {
+            "identity": batch.identity,
+            "session_id": batch.session_id,
+            "state": batch.state,
+        }
+        (answer,) = await check(
+            settings, "edit", [ToolCall(approval.call_id, approval.tool, encoded)], context
         )
         if answer.ok:
-            return answer.value["digest"], encode(answer.value["arguments"]), encoded
+            return Grant(answer.value["digest"], Raw(encode(answer.value["arguments"])), encoded.decode())
         if approval.status != "pending":
             raise ApprovalConflict(approval)
         if answer.status == "cancelled":
@@ -200,6 +212,12 @@ class AsyncApprovals:
                 f"no worker with {approval.tool!r} answered to check the edit; it is still pending"
             )
         raise InvalidEdit(f"the edit was refused: {answer.content.removeprefix('Error: ')}")
+
+
+def _found(id: str, approval: StoredApproval | None) -> StoredApproval:
+    if approval is None:
+        raise ApprovalNotFound(f"there is no approval {id!r}")
+    return approval
 
 
 def _check_decision(by: str, reason: str) -> None:

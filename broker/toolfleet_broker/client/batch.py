@@ -1,16 +1,26 @@
 """A submitted batch, and the ways to wait for it."""
 
 import asyncio
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import asynccontextmanager
+from functools import partial
+from typing import TypeVar
 
-from toolfleet_broker.client.connections import Client, client_for
+from toolfleet_broker.client.connections import client_for
 from toolfleet_broker.client.listener import Waiter
-from toolfleet_broker.client.reader import Head, Reader, not_found
-from toolfleet_broker.client.submission import Submission, check_text
+from toolfleet_broker.client.options import check_text
+from toolfleet_broker.client.reader import Reader
 from toolfleet_broker.errors import FleetUnavailable
+from toolfleet_broker.ledger import Ledger
+from toolfleet_broker.ledger.batches import BatchSummary, Watch
+from toolfleet_broker.ledger.results import Result
 from toolfleet_broker.monitor.batch_status import BatchStatus, read_status
 from toolfleet_broker.settings import Settings
 from toolfleet_registry.results import Results, ToolResult
+
+T = TypeVar("T")
+_NO_RESULTS = 2**31
+"""More chunks than any batch has, so a read that skips them gets none."""
 
 
 class AsyncBatch:
@@ -24,94 +34,118 @@ class AsyncBatch:
     def __repr__(self) -> str:
         return f"<Batch {self.id}>"
 
+    @property
+    def _ledger(self) -> Ledger:
+        return client_for(self._settings).ledger
+
     async def wait(self, timeout: float | None = None) -> Results:
         """The results in call order. `TimeoutError` leaves the batch running. Outlasts a Redis outage."""
-        client, reader = client_for(self._settings), Reader(self.id)
-        await client.listener.open()
-        with client.listener.waiting(self.id) as waiter:
-            await reader.read(client.link, client.listener.client)
-            try:
-                async with asyncio.timeout(timeout):
-                    return await _gather(client, reader, waiter)
-            except TimeoutError:
-                raise self._late(timeout) from None
+        reader = Reader(self._ledger, self.id)
+        async with self._listening() as (waiter, client):
+            settled = await reader.read(Watch(client))
+            async with self._until(_deadline(timeout), timeout):
+                return await gather_results(reader, waiter, client, settled)
+
+    async def wait_until_done(self, timeout: float | None = None) -> None:
+        """As `wait`, but reads no result."""
+        async with self._listening() as (waiter, client):
+            look = partial(self._ledger.batches.read, self.id, _NO_RESULTS, False, Watch(client))
+            page = await look()
+            async with self._until(_deadline(timeout), timeout):
+                while page.settled < page.calls:
+                    await waiter.news()
+                    page = await _through_outages(look)
+
+    async def wait_until_blocked(self, timeout: float | None = None) -> BatchStatus:
+        """The status, once the batch is done or all that is left of it waits for a person."""
+        async with self._listening() as (waiter, client):
+            await self._ledger.batches.read(self.id, _NO_RESULTS, False, Watch(client, each_change=True))
+            status = await self.status()
+            async with self._until(_deadline(timeout), timeout):
+                while not status.blocked:
+                    await waiter.news()
+                    status = await _through_outages(self.status)
+        return status
 
     async def as_completed(self, timeout: float | None = None) -> AsyncGenerator[ToolResult, None]:
         """Each result as it settles, in the same order for every reader. `index` is its call's position."""
-        client, reader, given = client_for(self._settings), Reader(self.id), 0
-        deadline = None if timeout is None else asyncio.get_running_loop().time() + timeout
-        await client.listener.open()
-        with client.listener.waiting(self.id) as waiter:
-            await reader.read(client.link, client.listener.client, "stream")
+        reader, deadline = Reader(self._ledger, self.id), _deadline(timeout)
+        async with self._listening() as (waiter, client):
+            read_page = partial(reader.read_page, Watch(client, each_change=True))
+            page = await read_page()
             while True:
-                for record in reader.records[given:]:
-                    given += 1
-                    yield reader.result(record)
+                for result in page:
+                    yield reader.head.tool_result(result)
                 if reader.done:
                     return
-                try:
-                    async with asyncio.timeout_at(deadline):
+                if reader.caught_up:
+                    async with self._until(deadline, timeout):
                         await waiter.news()
-                        await _catch_up(client, reader, "stream")
-                except TimeoutError:
-                    raise self._late(timeout) from None
+                        page = await _through_outages(read_page)
+                else:
+                    page = await _through_outages(read_page)
+
+    async def changes(self) -> AsyncGenerator[None, None]:
+        """Yield at once, and then whenever a call has ended, begun, paused or made progress. Never ends."""
+        async with self._listening() as (waiter, client):
+            await self._ledger.batches.read(self.id, _NO_RESULTS, False, Watch(client, each_change=True))
+            while True:
+                yield
+                await waiter.news()
 
     async def status(self) -> BatchStatus:
         """Each call's state and timeline, and why the batch has not ended."""
-        return await read_status(client_for(self._settings).link, Reader(self.id))
+        return await read_status(self._ledger, self.id)
+
+    async def summary(self) -> BatchSummary:
+        """Its owner and its size. This costs the same however large the batch is."""
+        return await self._ledger.batches.summary(self.id)
 
     async def cancel(self) -> None:
         """Settle every unfinished call as `cancelled`, and stop those that are running where they can be."""
-        while more := await client_for(self._settings).link.run("cancel", self.id):
+        while await self._ledger.batches.cancel(self.id):
             pass
-        if more is None:
-            raise not_found(self.id)
 
-    async def owner(self) -> str | None:
-        """The `owner` that the batch was submitted with."""
-        link = client_for(self._settings).link
-        calls, owner = await link.command("HMGET", f"{link.prefix}batch:{self.id}", "n", "owner")
-        if calls is None:
-            raise not_found(self.id)
-        return None if owner is None else str(owner, "utf-8")
+    @asynccontextmanager
+    async def _listening(self) -> AsyncIterator[tuple[Waiter, str]]:
+        listener = client_for(self._settings).listener
+        await listener.open()
+        with listener.waiting(self.id) as waiter:
+            yield waiter, listener.client
 
-    def _late(self, timeout: float | None) -> TimeoutError:
-        return TimeoutError(f"batch {self.id} did not end within {timeout} s. It goes on; status() says why")
-
-
-async def submit_and_wait(batch: Submission, timeout: float | None = None) -> Results:
-    """Submit, and have the results pushed: one round trip. `batch.id` is the stored batch's afterwards."""
-    client, own_id = client_for(batch.settings), batch.id
-    listener = client.listener
-    await listener.open()
-    batch.fields += ("watch", f" {listener.client}")
-    waiter = listener.add(own_id)
-    try:
-        batch.id, created = await client.submitter.submit(batch)
-        if created is None or len(batch.settled) == len(batch.calls):
-            return await AsyncBatch(batch.settings, batch.id).wait(timeout)
-        gathering = _gather(client, Reader(own_id, Head(batch.heads, batch.options, created)), waiter)
-        if timeout is None:
-            return await gathering
-        async with asyncio.timeout(timeout):
-            return await gathering
-    finally:
-        listener.remove(own_id, waiter)
+    @asynccontextmanager
+    async def _until(self, deadline: float | None, timeout: float | None) -> AsyncIterator[None]:
+        try:
+            async with asyncio.timeout_at(deadline):
+                yield
+        except TimeoutError:
+            late = f"batch {self.id} did not end within {timeout} s. It goes on; status() says why"
+            raise TimeoutError(late) from None
 
 
-async def _gather(client: Client, reader: Reader, waiter: Waiter) -> Results:
+async def gather_results(
+    reader: Reader, waiter: Waiter, client: str, so_far: Iterable[Result] = ()
+) -> Results:
+    """Wait for the results of a batch that `client` watches."""
+    settled = list(so_far)
     while not reader.done:
         await waiter.news()
-        if waiter.records:
-            reader.records = waiter.records
-        else:
-            await _catch_up(client, reader, "watch")
-    return reader.results()
+        if waiter.results:
+            return reader.head.results(waiter.results)
+        while True:
+            settled += await _through_outages(partial(reader.read_page, Watch(client)))
+            if reader.caught_up:
+                break
+    return reader.head.results(settled)
 
 
-async def _catch_up(client: Client, reader: Reader, mode: str) -> None:
+async def _through_outages(read: Callable[[], Awaitable[T]]) -> T:
     while True:
         try:
-            return await reader.read(client.link, client.listener.client, mode)
+            return await read()
         except FleetUnavailable:
             await asyncio.sleep(0.25)
+
+
+def _deadline(timeout: float | None) -> float | None:
+    return None if timeout is None else asyncio.get_running_loop().time() + timeout

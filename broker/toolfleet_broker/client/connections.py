@@ -4,16 +4,16 @@ import asyncio
 import os
 
 from toolfleet_broker.client.listener import Listener
-from toolfleet_broker.client.submitter import Submitter
-from toolfleet_broker.redis.connection import Link
+from toolfleet_broker.client.tool_names import ToolNames
+from toolfleet_broker.ledger import Ledger
 from toolfleet_broker.settings import Settings
 
 
 class Client:
     def __init__(self, settings: Settings) -> None:
-        self.link = Link(settings)
-        self.listener = Listener(self.link)
-        self.submitter = Submitter(self.link)
+        self.ledger = Ledger(settings)
+        self.listener = Listener(self.ledger)
+        self.tool_names = ToolNames(self.ledger)
         # asyncio.run() cancels this as it ends, which closes the connection while its loop still runs.
         self._keeper = asyncio.create_task(self._keep())
 
@@ -21,7 +21,7 @@ class Client:
         try:
             await asyncio.Event().wait()
         finally:
-            await self.link.close()
+            await self.ledger.close()
 
 
 _clients: dict[tuple[asyncio.AbstractEventLoop, Settings], Client] = {}

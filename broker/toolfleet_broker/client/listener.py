@@ -5,11 +5,11 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-import msgspec
 from redis import exceptions
 
-from toolfleet_broker.ledger.records import Record
-from toolfleet_broker.redis.connection import Link
+from toolfleet_broker.ledger import Ledger
+from toolfleet_broker.ledger.pushes import read_batch_news
+from toolfleet_broker.ledger.results import Result
 from toolfleet_registry.errors import ToolfleetError
 
 APPROVALS = "approvals"
@@ -19,21 +19,13 @@ _POLL_SECONDS = 0.5
 _POLL_PAGE = 2000
 
 
-class _Push(msgspec.Struct, array_like=True, gc=False):
-    batch: str
-    records: list[Record] | None = None
-
-
-_read_pushes = msgspec.json.Decoder(list[_Push]).decode
-
-
 class Waiter:
     """Hears that its subject changed. News that comes while nobody is waiting is kept."""
 
-    __slots__ = ("_future", "_news", "polls", "records")
+    __slots__ = ("_future", "_news", "polls", "results")
 
     def __init__(self) -> None:
-        self.records: list[Record] | None = None
+        self.results: list[Result] | None = None
         self.polls = 0
         self._news = False
         self._future: asyncio.Future[None] | None = None
@@ -51,11 +43,11 @@ class Waiter:
 
 
 class Listener:
-    def __init__(self, link: Link) -> None:
+    def __init__(self, ledger: Ledger) -> None:
         self.client = os.urandom(8).hex()
         self.waiters: dict[str, list[Waiter]] = {}
-        self._link = link
-        self._connection = link.address.connection()
+        self._ledger = ledger
+        self._connection = ledger.address.connection()
         self._tasks: list[asyncio.Task[None]] = []
         self._tried = asyncio.Event()
         self._subscribed = False
@@ -99,20 +91,19 @@ class Listener:
         finally:
             self.remove(subject, waiter)
 
-    def _tell(self, subject: str, records: list[Record] | None = None) -> None:
+    def _tell(self, subject: str, results: list[Result] | None = None) -> None:
         for waiter in self.waiters.get(subject, ()):
-            waiter.records = records or waiter.records
+            waiter.results = results or waiter.results
             waiter.tell()
 
     async def _listen(self) -> None:
-        connection, prefix = self._connection, self._link.prefix
+        connection, pushes = self._connection, self._ledger.pushes
         while True:
             try:
-                async with asyncio.timeout(self._link.settings.connect_timeout):
-                    channels = [
-                        f"{prefix}client:{self.client}",
-                        *[prefix + APPROVALS] * self._hears_approvals,
-                    ]
+                async with asyncio.timeout(self._ledger.settings.connect_timeout):
+                    channels = [pushes.of_client(self.client)]
+                    if self._hears_approvals:
+                        channels.append(pushes.of_approvals())
                     await connection.send_command("SUBSCRIBE", *channels)
                     await connection.read_response()
                 self._subscribed = True
@@ -132,14 +123,15 @@ class Listener:
         self._quiet_polls = 0
         if message[0] != b"message":
             return
-        if message[2].startswith(b"["):
-            for push in _read_pushes(message[2]):
-                self._tell(push.batch, push.records)
-        else:
+        _, channel, text = message
+        if channel.decode() == self._ledger.pushes.of_approvals():
             self._tell(APPROVALS)
+        else:
+            for news in read_batch_news(text):
+                self._tell(news.batch, news.results)
 
     async def _poll(self) -> None:
-        """Find what no push tells: a batch whose keys are gone, a deadline with no worker up, a dead link."""
+        """Find what no push tells: a batch whose keys are gone, a deadline with no worker up, a dead line."""
         pause = _POLL_SECONDS
         while True:
             await asyncio.sleep(pause)
@@ -151,16 +143,14 @@ class Listener:
                 if waiters[0].polls > 1 and subject != APPROVALS:
                     overdue.append(subject)
             with suppress(ToolfleetError, exceptions.RedisError, OSError):
-                await self._check_link()
+                await self._check_connection()
                 for start in range(0, len(overdue), _POLL_PAGE):
-                    next_timer, ended = await self._link.once(
-                        "poll", tuple(overdue[start : start + _POLL_PAGE])
-                    )
-                    pause = 0.01 if next_timer == 0 else pause
-                    for batch in ended:
-                        self._tell(batch.decode())
+                    polled = await self._ledger.batches.poll(overdue[start : start + _POLL_PAGE])
+                    pause = 0.01 if polled.next_timer == 0 else pause
+                    for batch in polled.ended:
+                        self._tell(batch)
 
-    async def _check_link(self) -> None:
+    async def _check_connection(self) -> None:
         # A connection that was cut without a word looks just like a quiet one, until it is asked.
         self._quiet_polls += self._subscribed
         if self._quiet_polls == 10:

@@ -10,12 +10,12 @@ import re
 import secrets
 import time
 from collections.abc import Collection
-from typing import Any, Literal, get_args
+from typing import Literal, get_args
 
 import msgspec
 
 from toolfleet_broker.client.connections import client_for
-from toolfleet_broker.redis.connection import Argument
+from toolfleet_broker.ledger import tokens
 from toolfleet_broker.settings import Settings
 
 Scope = Literal["submit", "approve", "metrics"]
@@ -64,6 +64,10 @@ class Tokens:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
 
+    @property
+    def _stored(self) -> tokens.Tokens:
+        return client_for(self._settings).ledger.tokens
+
     async def create(self, name: str, scope: Scope) -> str | None:
         """The new token's secret, which nothing can show again. None if the name is taken."""
         _check_name(name)
@@ -71,29 +75,25 @@ class Tokens:
             raise ValueError(f"scope must be one of {', '.join(SCOPES)}, not {scope!r}")
         secret = f"tf_{name}_{secrets.token_hex(24)}"
         token = Token(secrets.token_hex(16), name, scope, round(time.time(), 3))
-        await self._command("HSETNX", name, msgspec.json.encode(_Stored(token, _digest(secret))))
+        await self._stored.add(name, msgspec.json.encode(_Stored(token, _digest(secret))))
         # Read back, because the command is sent again after a lost reply and then answers "taken".
         return secret if await self.verify([secret]) else None
 
     async def revoke(self, name: str) -> bool:
         """Whether there was such a token."""
         _check_name(name)
-        return bool(await self._command("HDEL", name))
+        return await self._stored.remove(name)
 
     async def all(self) -> list[Token]:
-        return sorted((_read(text).token for text in await self._command("HVALS")), key=lambda t: t.name)
+        return sorted((_read(text).token for text in await self._stored.all()), key=lambda t: t.name)
 
     async def verify(self, candidates: Collection[str]) -> dict[str, Token]:
         """The token of each candidate secret that is valid now."""
         names = {secret: name for secret in candidates if (name := name_in(secret))}
-        texts = await self._command("HMGET", *names.values()) if names else []
+        texts = await self._stored.read(list(names.values()))
         stored = {secret: _read(text) for secret, text in zip(names, texts, strict=True) if text}
         return {
             secret: entry.token
             for secret, entry in stored.items()
             if hmac.compare_digest(entry.digest, _digest(secret))
         }
-
-    async def _command(self, command: str, *args: Argument) -> Any:
-        link = client_for(self._settings).link
-        return await link.command(command, f"{link.prefix}tokens", *args)

@@ -1,1 +1,40 @@
-"""The only code that knows Redis's keys, the scripts and the stored format."""
+"""The only code that knows Redis's keys, the scripts and the stored format.
+
+Each part has one typed method for each of its scripts, which are in the folder of its name under scripts/.
+"""
+
+from toolfleet_broker.ledger.approvals import Approvals
+from toolfleet_broker.ledger.batches import Batches
+from toolfleet_broker.ledger.catalog import Catalog
+from toolfleet_broker.ledger.messages import Messages
+from toolfleet_broker.ledger.monitor import Monitor
+from toolfleet_broker.ledger.pushes import Pushes
+from toolfleet_broker.ledger.runners import Runners
+from toolfleet_broker.ledger.server import Server
+from toolfleet_broker.ledger.store import Store
+from toolfleet_broker.ledger.tokens import Tokens
+from toolfleet_broker.settings import Settings
+
+
+class Ledger:
+    """A fleet's data, over one connection. It belongs to the event loop that first uses it.
+
+    `blocks_for` is the longest that a blocking command on it may wait, in seconds.
+    """
+
+    def __init__(self, settings: Settings, blocks_for: float = 0) -> None:
+        store = self._store = Store(settings, blocks_for)
+        self.settings = settings
+        self.address = store.connection.address
+        self.approvals = Approvals(store)
+        self.batches = Batches(store)
+        self.catalog = Catalog(store)
+        self.messages = Messages(store)
+        self.monitor = Monitor(store)
+        self.pushes = Pushes(store)
+        self.runners = Runners(store)
+        self.server = Server(store)
+        self.tokens = Tokens(store)
+
+    async def close(self) -> None:
+        await self._store.connection.close()

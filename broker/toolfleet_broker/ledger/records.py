@@ -1,21 +1,20 @@
-"""The JSON that is stored in Redis, in format 1. Scripts pass it on as text, so numbers stay exact.
+"""The JSON that is stored about batches, calls and tools, in format 2. results.py has the results.
 
-A change here that an earlier release could not read needs a new `FORMAT` in scripts/lib/base.lua.
+A record may gain a last field that has a default. Any other change needs a new format, and a migration.
 """
 
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import msgspec
 from msgspec import Raw, Struct
 
-from toolfleet_registry.execution.outcomes import Outcome
-from toolfleet_registry.results import Status
+from toolfleet_broker.ledger.wire import Record
 
 NULL = Raw(b"null")
-CALLS, SOLO, PROBES, ERRANDS = "c", "s", "p", "e"
-"""The first letter of a lane's name."""
-
 encode = msgspec.json.Encoder().encode
+
+LaneKind = Literal["call", "suspect", "check", "followup"]
 
 
 class Options(Struct, omit_defaults=True):
@@ -27,7 +26,20 @@ class Options(Struct, omit_defaults=True):
     session_id: str | None = None
     state: dict[str, Any] | None = None
     trace: dict[str, str] | None = None
-    probe: Literal["when", "edit"] | None = None
+    check: Literal["when", "edit"] | None = None
+    """The question that a check asks."""
+    key_base: str | None = None
+    """Starts each call's `idempotency_key`, in place of the batch's id."""
+    task_id: str | None = None
+    """Of the Celery task that brought the batch."""
+
+
+class CallHead(Struct, array_like=True, gc=False):
+    """What is kept of a call after it has ended."""
+
+    id: str
+    name: str
+    kind: str = ""
 
 
 class StoredCall(Struct, array_like=True, gc=False):
@@ -46,59 +58,63 @@ class Event(Struct, array_like=True):
     detail: str = ""
 
 
-class Progress(Struct, array_like=True, gc=False):
+class AttemptLog(Struct, array_like=True, gc=False):
+    """A call's past. Times are in ms."""
+
     attempts: int = 0
-    started: float | None = None
+    first_start: float | None = None
     crashes: int = 0
     cleared: str | None = None
+    """The digest of the arguments that have passed the gate."""
     events: tuple[Event, ...] = ()
-    claimed: float | None = None
+    last_start: float | None = None
+    """Of the attempt that gave the result."""
 
 
-class Record(Struct, array_like=True, gc=False):
-    """A result. With `text`, the value is the content; with no `content`, the content is the value's JSON."""
+class CallState(Record):
+    """Where an unfinished call stands. The scripts write it; see scripts/lib/calls.lua."""
 
-    index: int
-    status: Status
-    content: str | None
-    finished: float | None
-    progress: Progress
-    value: Raw = NULL
-    text: bool = False
-    truncated: bool = False
-    changes: Raw = NULL
-
-    @classmethod
-    def of(
-        cls, index: int, outcome: Outcome, finished: float | None, progress: Progress, changes: Raw = NULL
-    ) -> "Record":
-        assert outcome.status != "paused"
-        value = Raw(outcome.value) if outcome.value else NULL
-        text, cut = not outcome.value, outcome.truncated
-        return cls(index, outcome.status, outcome.content, finished, progress, value, text, cut, changes)
+    state: Literal["queued", "claimed", "running", "retrying", "awaiting_approval"] = "queued"
+    runner: str | None = None
+    since: int | None = None
+    till: int | None = None
+    approval: str | None = None
 
 
-class Request(Struct):
-    """What an approver is shown beside the arguments."""
+class Limit(Record):
+    concurrency: int | None = None
+    rate: int | None = None
+    period: int | None = None
+    """Of the rate, in ms."""
+    per_identity: bool = False
 
-    call_id: str
-    description: str
-    identity: str | None
-    session_id: str | None
 
-
-class CatalogEntry(Struct):
+class CatalogEntry(Record):
     """What the fleet knows of a tool, whether or not a worker that has it is up."""
 
     queue: str
-    retries: int | None
-    idempotent: bool
-    conditional: bool
+    conditional: bool = False
+    limit: Limit | None = None
 
 
-class WorkerInfo(Struct):
+class Rule(Record):
+    """How a pool's runners take a tool's calls."""
+
+    slot: str
+    """The kind of slot that a call takes."""
+    asks_to_begin: bool = False
+    """Whether something slow comes before the body, so that the runner says when that begins."""
+    paced: bool = False
+    """Whether one exchange gives only the tool's share of calls."""
+    idempotent: bool = False
+    retries: int = 0
+    """The tool's own."""
+    limit: Limit | None = None
+
+
+class WorkerInfo(Record):
     name: str
     pid: int
     concurrency: int
-    queues: list[str]
-    webhook_allow: list[str]
+    queues: Sequence[str] = ()
+    webhook_allow: Sequence[str] = ()

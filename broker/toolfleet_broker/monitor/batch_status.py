@@ -6,9 +6,12 @@ from typing import Any
 import msgspec
 
 from toolfleet_broker.client.reader import Reader
-from toolfleet_broker.ledger.records import Progress
-from toolfleet_broker.monitor.fleet_status import take_census
-from toolfleet_broker.redis.connection import Link
+from toolfleet_broker.ledger import Ledger
+from toolfleet_broker.ledger.batches import Standing
+from toolfleet_broker.ledger.records import AttemptLog
+from toolfleet_broker.ledger.results import Head, Result
+from toolfleet_broker.monitor.fleet_status import read_overview
+from toolfleet_registry.context import Progress
 from toolfleet_registry.providers.schemas import stand_ins
 from toolfleet_registry.results import ToolResult
 
@@ -35,6 +38,7 @@ class CallStatus(msgspec.Struct):
     approval_id: str | None
     timeline: list[Span]
     result: ToolResult | None
+    progress: Progress | None = None
 
 
 class BatchStatus(msgspec.Struct):
@@ -47,80 +51,102 @@ class BatchStatus(msgspec.Struct):
     session_id: str | None
     submitted_at: float
     calls: list[CallStatus]
+    now: float
+    """Redis's clock, on which all these times are."""
+
+    @property
+    def blocked(self) -> bool:
+        """Whether the batch is done, or all that is left of it waits for a person."""
+        return all(call.result or call.state == "awaiting_approval" for call in self.calls)
 
     def to_dict(self) -> dict[str, Any]:
         plain: dict[str, Any] = msgspec.to_builtins(self)
         return plain
 
 
-async def read_status(link: Link, reader: Reader) -> BatchStatus:
-    await reader.read(link)
-    head = reader.head
-    states: list[bytes | None] = []
-    progress: list[bytes | None] = []
+async def read_status(ledger: Ledger, batch_id: str) -> BatchStatus:
+    now = (
+        await ledger.batches.poll()
+    ).now  # With no worker up, nothing else would have a deadline take effect.
+    reader = Reader(ledger, batch_id)
+    settled = await reader.read()
+    head, standings = reader.head, list[Standing]()
     if not reader.done:
-        for first in range(0, len(head.calls), _PAGE):
-            page = await link.run("states", reader.id, first, min(first + _PAGE, len(head.calls)) - 1)
-            states += page[0]
-            progress += page[1]
-        await reader.read(link)  # A call that settled meanwhile has no state, and would pass for queued.
-    records = {record.index: record for record in reader.records}
-    calls = []
-    for index, (call_id, name) in enumerate(head.calls):
-        result = approval = None
-        if record := records.get(index):
-            result, so_far = reader.result(record), record.progress
-            state: str = record.status
-        else:
-            so_far = msgspec.json.decode(progress[index] or b"[]", type=Progress)
-            state, _, detail = (states[index] or b"queued").decode().partition(" ")
-            approval = detail if state == "awaiting_approval" else None
-            state = "running" if state == "claimed" else state
-        timeline = _timeline(head.created / 1000, so_far, state, result)
-        attempts = so_far.attempts + (state == "running")
-        calls.append(CallStatus(index, call_id, name, state, attempts, approval, timeline, result))
+        indexes = range(len(head.calls))
+        for first in indexes[::_PAGE]:
+            standings += await ledger.batches.standings(batch_id, indexes[first : first + _PAGE])
+        settled += (
+            await reader.read()
+        )  # A call that settled meanwhile has no state, and would pass for queued.
+    results = {result.index: result for result in settled}
+    calls = [
+        _ended(head, results[index]) if index in results else _unfinished(head, index, standings[index])
+        for index in range(len(head.calls))
+    ]
     counts = dict(Counter(call.state for call in calls))
-    reason = None if reader.done else await _reason(link, calls, counts)
-    options = head.options
     return BatchStatus(
-        reader.id,
-        reader.done,
-        counts,
-        reason,
-        options.identity,
-        options.session_id,
-        head.created / 1000,
-        calls,
+        id=batch_id,
+        done=reader.done,
+        counts=counts,
+        reason=None if reader.done else await _reason(ledger, calls, counts),
+        identity=head.options.identity,
+        session_id=head.options.session_id,
+        submitted_at=head.created / 1000,
+        calls=calls,
+        now=now / 1000,
     )
 
 
-def _timeline(at: float, progress: Progress, state: str, result: ToolResult | None) -> list[Span]:
+def _ended(head: Head, stored: Result) -> CallStatus:
+    result = head.tool_result(stored)
+    timeline = _timeline(head.created / 1000, stored.log, result.status, result)
+    return CallStatus(
+        result.index, result.id, result.name, result.status, result.attempts, None, timeline, result
+    )
+
+
+def _unfinished(head: Head, index: int, standing: Standing) -> CallStatus:
+    call, state = head.calls[index], "running" if standing.state.state == "claimed" else standing.state.state
+    return CallStatus(
+        index=index,
+        id=call.id,
+        name=call.name,
+        state=state,
+        attempts=standing.log.attempts + (state == "running"),
+        approval_id=standing.state.approval,
+        timeline=_timeline(head.created / 1000, standing.log, state, None),
+        result=None,
+        progress=standing.progress,
+    )
+
+
+def _timeline(at: float, log: AttemptLog, state: str, result: ToolResult | None) -> list[Span]:
     spans = [Span("queued", at, None)]
 
     def add(kind: str, start: float, detail: str = "") -> None:
         spans[-1].end = start = max(start, spans[-1].start)
         spans.append(Span(kind, start, None, detail))
 
-    for event in progress.events:
+    for event in log.events:
         if event.kind == "approval":
             add("approval", event.end / 1000, event.detail)
         else:
             add("attempt", event.start / 1000, event.detail)
             add("back_off", event.end / 1000)
     if result:
-        if progress.claimed:
-            add("attempt", progress.claimed / 1000, state)
+        if log.last_start:
+            add("attempt", log.last_start / 1000, state)
         spans[-1].end = result.finished_at
     return spans
 
 
-async def _reason(link: Link, calls: list[CallStatus], counts: dict[str, int]) -> str:
+async def _reason(ledger: Ledger, calls: list[CallStatus], counts: dict[str, int]) -> str:
     reasons = []
     if queued := {call.name for call in calls if call.state == "queued"}:
-        census = await take_census(link)
-        if not census.workers:
+        fleet = await read_overview(ledger)
+        if not fleet.workers:
             reasons.append("no worker is running; start one with `toolfleet worker`")
-        elif unserved := sorted(queued - census.served - stand_ins(census.served).keys()):
+        elif unserved := sorted(queued - fleet.served - stand_ins(fleet.served).keys()):
             reasons.append(f"no running worker serves {', '.join(unserved[:5])}")
         else:
             reasons.append(f"{counts['queued']} queued for a free slot or under a tool's limit")

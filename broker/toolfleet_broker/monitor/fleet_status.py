@@ -1,9 +1,16 @@
 """The fleet as it is now: its workers, its queues, and what they serve."""
 
+from collections import Counter
+from typing import Any
+
 import msgspec
 
-from toolfleet_broker.ledger.records import ERRANDS, CatalogEntry, WorkerInfo
-from toolfleet_broker.redis.connection import Link
+from toolfleet_broker.ledger import Ledger
+from toolfleet_broker.ledger.monitor import LiveRunner, Snapshot, ToolCounts
+from toolfleet_broker.ledger.records import CatalogEntry
+from toolfleet_broker.monitor.statistics import percentile
+
+_FAILURES = ("error", "timeout", "lost")
 
 
 class WorkerStatus(msgspec.Struct):
@@ -15,61 +22,118 @@ class WorkerStatus(msgspec.Struct):
     running: int
     concurrency: int
     started_at: float
+    trouble: str | None
+    """Why it can't work."""
 
 
 class QueueStatus(msgspec.Struct):
     name: str
-    depth: int = 0
+    depth: int
     """Calls that wait for a slot or under a tool's limit."""
-    age: float = 0.0
+    age: float
     """Seconds that the next call to be taken has waited."""
-    workers: int = 0
-    unserved: list[str] = []
+    workers: int
+    unserved: list[str]
     """Tools that have calls waiting and no running worker."""
 
 
-class Census(msgspec.Struct):
-    now: float
+class ToolStatus(msgspec.Struct):
+    """A tool over the last minute."""
+
+    name: str
+    queue: str
+    served: bool
+    waiting: int
+    per_second: float
+    attempts: int
+    errors: int
+    p50: float | None
+    p99: float | None
+
+
+class FleetStatus(msgspec.Struct):
+    namespace: str
     workers: list[WorkerStatus]
     queues: list[QueueStatus]
-    catalog: dict[str, CatalogEntry]
-    served: set[str]
-    depths: dict[str, int]
-    """Waiting calls by tool."""
     pending_approvals: int
-    webhook_allow: list[str]
+    tools: list[ToolStatus]
+
+    def to_dict(self) -> dict[str, Any]:
+        plain: dict[str, Any] = msgspec.to_builtins(self)
+        return plain
 
 
-async def take_census(link: Link) -> Census:
-    now, members, groups, entries, lanes, pending = await link.run("census")
-    tools = {group: {name.decode() for name in names} for group, names in groups}
-    catalog = {
-        name.decode(): msgspec.json.decode(entry, type=CatalogEntry)
-        for name, entry in zip(entries[::2], entries[1::2], strict=True)
-    }
-    census = Census(now / 1000, [], [], catalog, set().union(*tools.values()), {}, pending, [])
-    queues = {entry.queue: QueueStatus(entry.queue) for entry in catalog.values()}
-    for _, group, text, since, held in members:
-        info = msgspec.json.decode(text, type=WorkerInfo)
-        serves = (info.queues, group.decode(), len(tools[group]))
-        census.workers.append(
-            WorkerStatus(info.name, info.pid, *serves, held, info.concurrency, int(since) / 1000)
+class Overview:
+    """A snapshot, by worker, tool and queue."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        self._lanes = [lane for lane in snapshot.lanes if lane.kind != "followup"]
+        self.catalog: dict[str, CatalogEntry] = snapshot.catalog
+        self.pending_approvals = snapshot.pending_approvals
+        self.served = {tool for tools in snapshot.pools.values() for tool in tools}
+        self.webhook_allow = [url for runner in snapshot.runners for url in runner.info.webhook_allow]
+        self.depths: Counter[str] = Counter()
+        """Waiting calls by tool."""
+        for lane in self._lanes:
+            self.depths[lane.tool] += lane.depth
+        by_worker: dict[str, list[LiveRunner]] = {}
+        for runner in snapshot.runners:
+            by_worker.setdefault(runner.worker, []).append(runner)
+        self.workers = sorted(map(self._worker, by_worker.values()), key=lambda worker: worker.name)
+        names = {self._queue_of(tool) for tool in (*self.catalog, *self.depths)}
+        names.update(name for worker in self.workers for name in worker.queues)
+        self.queues = [self._queue(name) for name in sorted(names)]
+
+    def _queue_of(self, tool: str) -> str:
+        return self.catalog[tool].queue if tool in self.catalog else "default"
+
+    def _worker(self, runners: list[LiveRunner]) -> WorkerStatus:
+        oldest = min(runners, key=lambda runner: runner.since)
+        return WorkerStatus(
+            name=oldest.info.name,
+            pid=oldest.info.pid,
+            queues=list(oldest.info.queues),
+            celery_queue=oldest.pool,
+            tools=len({tool for runner in runners for tool in self._snapshot.pools.get(runner.pool, ())}),
+            running=sum(runner.calls for runner in runners),
+            concurrency=oldest.info.concurrency,
+            started_at=oldest.since / 1000,
+            trouble=oldest.trouble or None,
         )
-        census.webhook_allow += info.webhook_allow
-        for name in info.queues:
-            queues.setdefault(name, QueueStatus(name)).workers += 1
-    for lane, depth, first in lanes:
-        if lane.decode() == ERRANDS:
-            continue
-        tool = lane.decode()[1:]
-        name = catalog[tool].queue if tool in catalog else "default"
-        queue = queues.setdefault(name, QueueStatus(name))
-        queue.depth += int(depth)
-        if first:
-            queue.age = max(queue.age, (now - int(first.split()[1])) / 1000)
-        if tool not in census.served and tool not in census.depths:
-            queue.unserved.append(tool)
-        census.depths[tool] = census.depths.get(tool, 0) + int(depth)
-    census.workers.sort(key=lambda worker: worker.name)
-    census.queues = [queues[name] for name in sorted(queues)]
-    return census
+
+    def _queue(self, name: str) -> QueueStatus:
+        lanes, now = [lane for lane in self._lanes if self._queue_of(lane.tool) == name], self._snapshot.now
+        return QueueStatus(
+            name=name,
+            depth=sum(lane.depth for lane in lanes),
+            age=max((now - lane.since for lane in lanes if lane.since), default=0) / 1000,
+            workers=sum(name in worker.queues for worker in self.workers),
+            unserved=sorted({lane.tool for lane in lanes} - self.served),
+        )
+
+
+async def read_overview(ledger: Ledger) -> Overview:
+    return Overview(await ledger.monitor.snapshot())
+
+
+async def read_fleet_status(ledger: Ledger) -> FleetStatus:
+    fleet = await read_overview(ledger)
+    recent, seconds = await ledger.monitor.recent_counts()
+    tools = []
+    for name, entry in sorted(fleet.catalog.items()):
+        counts = recent.get(name, ToolCounts())
+        tools.append(
+            ToolStatus(
+                name=name,
+                queue=entry.queue,
+                served=name in fleet.served,
+                waiting=fleet.depths[name],
+                per_second=counts.buckets.total() / seconds,
+                attempts=counts.buckets.total(),
+                errors=sum(counts.statuses[status] for status in _FAILURES),
+                p50=percentile(counts, 0.5),
+                p99=percentile(counts, 0.99),
+            )
+        )
+    return FleetStatus(ledger.settings.namespace, fleet.workers, fleet.queues, fleet.pending_approvals, tools)

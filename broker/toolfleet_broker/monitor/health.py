@@ -3,11 +3,9 @@
 from typing import Literal
 
 import msgspec
-from redis import exceptions
 
-from toolfleet_broker.errors import FleetUnavailable
-from toolfleet_broker.monitor.fleet_status import take_census
-from toolfleet_broker.redis.connection import Link
+from toolfleet_broker.ledger import Ledger
+from toolfleet_broker.monitor.fleet_status import read_overview
 
 
 class Finding(msgspec.Struct):
@@ -16,21 +14,16 @@ class Finding(msgspec.Struct):
     text: str
 
 
-async def check_redis(link: Link) -> list[Finding]:
+async def check_redis(ledger: Ledger) -> list[Finding]:
     """Version, eviction, persistence and memory."""
-    await link.command("PING")
-    try:
-        text = (await link.once(None, ("INFO",))).decode()
-    except (exceptions.ResponseError, FleetUnavailable):
-        text = ""
-    info = dict(line.split(":", 1) for line in text.splitlines() if ":" in line)
+    info = await ledger.server.info()
     if "maxmemory_policy" not in info:
         return [
             Finding(
                 "redis", "warning", "INFO is refused or partial, so eviction and persistence are unchecked"
             )
         ]
-    findings = [_version(info), _eviction(info["maxmemory_policy"]), await _persistence(link, info)]
+    findings = [_version(info), _eviction(info["maxmemory_policy"]), await _persistence(ledger, info)]
     used, most = int(info["used_memory"]), int(info["maxmemory"])
     if most and used > 0.9 * most:
         advice = "submits are refused when it is full. Raise maxmemory or shorten TOOLFLEET_BATCH_RETENTION"
@@ -60,13 +53,11 @@ def _eviction(policy: str) -> Finding:
     return Finding("eviction", "ok", policy)
 
 
-async def _persistence(link: Link, info: dict[str, str]) -> Finding:
+async def _persistence(ledger: Ledger, info: dict[str, str]) -> Finding:
     if info.get("aof_enabled") != "1":
         text = "a restart of Redis loses batches and approvals. Set appendonly yes and appendfsync always"
         return Finding("persistence", "warning", text)
-    try:
-        mode = (await link.once(None, ("CONFIG", "GET", "appendfsync")))[1].decode()
-    except (exceptions.ResponseError, FleetUnavailable):
+    if (mode := await ledger.server.config("appendfsync")) is None:
         return Finding("persistence", "ok", "append-only; CONFIG is not allowed, so appendfsync is unchecked")
     if mode != "always":
         text = f"with appendfsync {mode}, a power cut can forget that a call ran. Set appendfsync always"
@@ -74,13 +65,13 @@ async def _persistence(link: Link, info: dict[str, str]) -> Finding:
     return Finding("persistence", "ok", "append-only, appendfsync always")
 
 
-async def check_fleet(link: Link) -> list[Finding]:
+async def check_fleet(ledger: Ledger) -> list[Finding]:
     """Live workers, and calls that none of them serves."""
-    census = await take_census(link)
-    findings = [Finding("workers", "ok", f"{len(census.workers)} running")]
-    if not census.workers:
+    fleet = await read_overview(ledger)
+    findings = [Finding("workers", "ok", f"{len(fleet.workers)} running")]
+    if not fleet.workers:
         findings = [Finding("workers", "problem", "none is running. Start one with `toolfleet worker`")]
-    for queue in census.queues:
+    for queue in fleet.queues:
         if queue.unserved:
             text = f"calls to {', '.join(queue.unserved[:10])} wait, and no worker has those tools"
             findings.append(Finding("queues", "problem", f"{text}. Start one that does"))

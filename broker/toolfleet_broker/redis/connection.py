@@ -1,18 +1,21 @@
-"""One connection to Redis, which runs commands and scripts in turn and reconnects by itself."""
+"""One connection to Redis, which runs commands in turn and reconnects by itself."""
 
 import asyncio
 import time
-from typing import Any
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
 
 import hiredis
 from redis import exceptions
 
-from toolfleet_broker.errors import FleetFull, FleetUnavailable, FormatTooNew
-from toolfleet_broker.ledger.scripts import script
+from toolfleet_broker.errors import FleetFull, FleetUnavailable
 from toolfleet_broker.redis.address import Address
 from toolfleet_broker.settings import Settings
 
 Argument = bytes | str | int | float
+Ask = Callable[..., Awaitable[Any]]
+"""Sends one command, given as its arguments, and returns the reply."""
+T = TypeVar("T")
 
 _pack: Any = hiredis.pack_command
 _REFUSED = (exceptions.AuthenticationError, exceptions.NoPermissionError)
@@ -20,40 +23,50 @@ _DROPPED = (exceptions.ConnectionError, exceptions.TimeoutError, OSError)
 _NOT_NOW = ("BUSY", "MASTERDOWN", "NOREPLICAS", "MISCONF")
 
 
-class Link:
-    """Belongs to the event loop that first uses it."""
+class Connection:
+    """Belongs to the event loop that first uses it.
 
-    def __init__(self, settings: Settings, blocks_for: float = 0) -> None:
-        self._timeout = settings.connect_timeout + blocks_for
+    `on_open` runs each time that it has connected, before any other command, and sends through `ask`.
+    """
+
+    def __init__(
+        self, settings: Settings, on_open: Callable[[Ask], Awaitable[None]], blocks_for: float = 0
+    ) -> None:
         self.settings = settings
+        self.address = Address.of(settings)
         self.prefix = f"{settings.namespace}:"
-        self.address = Address(settings.url, settings.connect_timeout)
+        """Starts every key and channel. It is known for certain once the connection is open."""
+        self.times_opened = 0
+        self._on_open = on_open
+        self._timeout = settings.connect_timeout + blocks_for
         self._connection = self.address.connection()
         self._turn = asyncio.Lock()
 
-    async def run(self, name: str, *args: Argument) -> Any:
-        """Run a script, trying again for `connect_timeout` while Redis is out of reach."""
-        return await self._patiently(name, args)
-
-    async def command(self, *args: Argument) -> Any:
-        """Like `run`, for a plain command that is safe to repeat."""
-        return await self._patiently(None, args)
-
-    async def once(self, name: str | None, args: tuple[Argument, ...]) -> Any:
-        """One try. `FleetUnavailable` leaves open whether Redis applied it."""
+    async def once(self, send: Callable[[Ask], Awaitable[T]]) -> T:
+        """One try at the commands that `send` gives. `FleetUnavailable` leaves open whether they applied."""
         try:
             async with asyncio.timeout(self._timeout), self._turn:
-                if name is None:
-                    return await self._ask(args)
-                source, sha = script(name)
-                try:
-                    return await self._ask(("EVALSHA", sha, 0, self.prefix, *args))
-                except exceptions.NoScriptError:
-                    return await self._ask(("EVAL", source, 0, self.prefix, *args))
+                if not self._connection.is_connected:
+                    await self._open()
+                return await send(self._ask)
         except (exceptions.RedisError, OSError) as error:
             raise self.explain(error) from None
 
+    async def patiently(self, attempt: Callable[[], Awaitable[T]]) -> T:
+        """Make an attempt, and again for `connect_timeout` while Redis is out of reach."""
+        give_up, tries = time.monotonic() + self.settings.connect_timeout, 0
+        while True:
+            try:
+                return await attempt()
+            except FleetUnavailable as error:
+                # A second try is always made: a blocked event loop looks like a timeout.
+                if isinstance(error, _Refused) or (tries and time.monotonic() > give_up):
+                    raise
+            await asyncio.sleep(min(0.05 * tries, 0.25))
+            tries += 1
+
     async def close(self) -> None:
+        """The next command connects again, to whichever server is the primary then."""
         async with self._turn:
             await self._connection.disconnect(nowait=True)
 
@@ -64,12 +77,6 @@ class Link:
             return _Refused(f"Redis at {self.address} refused this user or password: {text}")
         if isinstance(error, exceptions.OutOfMemoryError):
             return FleetFull("Redis is out of memory, so nothing was stored. Raise maxmemory, or try later")
-        if text.startswith("FORMAT "):
-            _, stored, ours = text.split()[:3]
-            return FormatTooNew(
-                f"namespace {self.settings.namespace!r} is stored in format {stored}, and this toolfleet "
-                f"reads up to format {ours}. Upgrade toolfleet"
-            )
         if "unexpected symbol near '#'" in text:
             return _Refused(f"Redis at {self.address} is older than 7.0, which toolfleet needs")
         if isinstance(error, (*_DROPPED, exceptions.MasterDownError)) or text.startswith(_NOT_NOW):
@@ -79,19 +86,16 @@ class Link:
             )
         return error
 
-    async def _patiently(self, name: str | None, args: tuple[Argument, ...]) -> Any:
-        give_up, tries = time.monotonic() + self.settings.connect_timeout, 0
-        while True:
-            try:
-                return await self.once(name, args)
-            except FleetUnavailable as error:
-                # A second try is always made: a blocked event loop looks like a timeout.
-                if isinstance(error, _Refused) or (tries and time.monotonic() > give_up):
-                    raise
-            await asyncio.sleep(min(0.05 * tries, 0.25))
-            tries += 1
+    async def _open(self) -> None:
+        try:
+            await self._connection.connect()  # type: ignore[no-untyped-call]
+            self.times_opened += 1
+            await self._on_open(self._ask)
+        except BaseException:
+            await self._connection.disconnect(nowait=True)
+            raise
 
-    async def _ask(self, args: tuple[Argument, ...]) -> Any:
+    async def _ask(self, *args: Argument) -> Any:
         connection = self._connection
         try:
             await connection.send_packed_command(_pack(args), check_health=False)

@@ -1,18 +1,16 @@
 """Decides whether a call may run, and with exactly which arguments."""
 
-import hashlib
-import math
 from contextlib import suppress
 from typing import Any
 
 import msgspec
-from pydantic_core import to_json
 
 from toolfleet_registry.errors import InvalidCall
 from toolfleet_registry.execution.outcomes import Outcome, denied
 from toolfleet_registry.execution.rendering import to_wire
 from toolfleet_registry.tools.approvers import Approver, resolve_approval
 from toolfleet_registry.tools.base import BaseTool
+from toolfleet_registry.tools.digests import digest_of
 
 
 class Grant(msgspec.Struct):
@@ -22,29 +20,6 @@ class Grant(msgspec.Struct):
     arguments: msgspec.Raw
     edit: str | None = None
     """The JSON that the approver gave in place of the call's own arguments."""
-
-
-def digest_of(arguments: dict[str, Any]) -> str:
-    """Equal for equal validated arguments in any process, whatever the order of their keys and sets."""
-    return hashlib.sha256(repr(_ordered(arguments)).encode(errors="replace")).hexdigest()
-
-
-def _ordered(value: Any) -> Any:
-    if hasattr(value, "__pydantic_fields__") or hasattr(value, "__dataclass_fields__"):
-        fields = getattr(type(value), "__pydantic_fields__", None) or getattr(
-            value, "__dataclass_fields__", ()
-        )
-        value = {name: getattr(value, name) for name in fields} | (getattr(value, "model_extra", None) or {})
-    if isinstance(value, dict):
-        return sorted(repr((_ordered(key), _ordered(item))) for key, item in value.items()), "{}"
-    if isinstance(value, set | frozenset):
-        return sorted(repr(_ordered(item)) for item in value)
-    if isinstance(value, list | tuple):
-        return [_ordered(item) for item in value]
-    if isinstance(value, float) and not math.isfinite(value):
-        # A nested model lets the text "NaN" through as a float, and NaN slips under every `>` in a policy.
-        raise InvalidCall("invalid arguments: every number must be finite")
-    return to_json(value, fallback=str, bytes_mode="hex")
 
 
 def granted_arguments(tool: BaseTool, encoded: bytes, grant: Grant) -> dict[str, Any]:

@@ -21,6 +21,9 @@ async def missing_awaits(fleet: AsyncFleet) -> None:
 
 
 def misspellings(fleet: Fleet) -> None:
+    Fleet(max_cals=100)  # wrong
+    AsyncFleet(max_cals=100)  # wrong
+    Fleet(max_calls="100")  # wrong
     fleet.run([], timout=5)  # wrong
     fleet.submit([], identiy="customer-7")  # wrong
     fleet.tools("antropic")  # wrong

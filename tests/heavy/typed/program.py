@@ -44,38 +44,40 @@ def batches_are_typed() -> None:
 
 
 def openai_chat(client: OpenAI, messages: list[ChatCompletionMessageParam]) -> None:
-    reply = client.chat.completions.create(model="m", messages=messages)
+    reply = client.chat.completions.create(model="m", messages=messages, tools=fleet.tools("openai"))
     messages += fleet.run(reply).to_openai()
 
 
 def openai_responses(client: OpenAI, items: ResponseInputParam) -> None:
-    reply = client.responses.create(model="m", input=items)
+    reply = client.responses.create(model="m", input=items, tools=fleet.tools("responses"))
     client.responses.create(model="m", previous_response_id=reply.id, input=fleet.run(reply).to_responses())
 
 
 def anthropic(client: Anthropic, messages: list[MessageParam]) -> None:
-    reply = client.messages.create(model="m", max_tokens=1, messages=messages)
+    tools = fleet.tools("anthropic")
+    reply = client.messages.create(model="m", max_tokens=1, messages=messages, tools=tools)
     results = fleet.run(reply).to_anthropic()
-    client.messages.create(model="m", max_tokens=1, messages=[*messages, *results])
-    client.beta.messages.create(model="m", max_tokens=1, messages=results)
+    client.messages.create(model="m", max_tokens=1, messages=[*messages, *results], tools=tools)
+    client.beta.messages.create(model="m", max_tokens=1, messages=results, tools=tools)
 
 
 def google(
     client: genai.Client, contents: list[gemini.Content], reply: gemini.GenerateContentResponse
 ) -> None:
-    config = gemini.GenerateContentConfig()
+    config = gemini.GenerateContentConfig(tools=fleet.tools("gemini"))
     client.chats.create(model="m", config=config, history=fleet.run(reply).to_gemini())
     contents += fleet.run(reply).to_gemini()
 
 
 def bedrock(client: BedrockRuntimeClient, messages: list[MessageTypeDef]) -> None:
-    reply = client.converse(modelId="m", messages=messages)
+    reply = client.converse(modelId="m", messages=messages, toolConfig={"tools": fleet.tools("bedrock")})
     messages += fleet.run(reply).to_bedrock()
 
 
 async def awaited(client: AsyncAnthropic, messages: list[MessageParam]) -> None:
     async with AsyncFleet(namespace="shop") as fleet:
-        reply = await client.messages.create(model="m", max_tokens=1, messages=messages)
+        tools = await fleet.tools("anthropic")
+        reply = await client.messages.create(model="m", max_tokens=1, messages=messages, tools=tools)
         batch = await fleet.submit(reply)
         assert_type(batch, AsyncBatch)
         messages += (await batch.wait()).to_anthropic()

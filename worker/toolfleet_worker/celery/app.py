@@ -117,7 +117,7 @@ class EngineStep(bootsteps.StartStopStep):  # type: ignore[misc]
         self._joined.result()
         if self.error:
             raise WorkerShutdown(1)
-        offer, address = self.engine.offer, self.engine.link.address
+        offer, address = self.engine.offer, self.engine.ledger.address
         log.info(
             "%s is ready: %d tools on %s, at %s",
             worker.hostname,

@@ -12,8 +12,9 @@ import msgspec
 from redis import exceptions
 
 from toolfleet_broker.errors import FleetFull, FleetUnavailable
-from toolfleet_broker.redis.connection import Argument, Link
-from toolfleet_broker.settings import Settings, ms
+from toolfleet_broker.ledger import Ledger
+from toolfleet_broker.ledger.messages import Handled, Incoming
+from toolfleet_broker.settings import Settings
 from toolfleet_worker.celery.intake import Intake, Message
 
 _PEEK_SECONDS = 0.5
@@ -26,9 +27,8 @@ log = logging.getLogger("toolfleet.worker")
 class Inbox:
     def __init__(self, settings: Settings) -> None:
         self.intake = Intake(settings)
-        self._settings = settings
-        self._link = Link(settings, blocks_for=_PEEK_SECONDS)
-        self._dealt_with: list[Argument] = []
+        self._ledger = Ledger(settings, blocks_for=_PEEK_SECONDS)
+        self._dealt_with: list[Handled] = []
         self._crowded = False
 
     async def serve(self) -> None:
@@ -42,29 +42,25 @@ class Inbox:
         finally:
             if self._dealt_with:
                 with suppress(FleetUnavailable):
-                    await self._link.once("take_messages", (self._settings.namespace, 0, *self._dealt_with))
-            await self._link.close()
+                    await self._ledger.messages.acknowledge(self._dealt_with)
+            await self._ledger.close()
 
     async def _take(self) -> None:
-        queue = self._settings.namespace
-        now, more, *messages = await self._link.run(
-            "take_messages", queue, ms(self._settings.lease), *self._dealt_with
-        )
+        taken = await self._ledger.messages.take(self._dealt_with)
         self._dealt_with = []
-        groups = await asyncio.gather(*(self._deal_with(number, text, now) for number, text in messages))
+        groups = await asyncio.gather(*(self._deal_with(message, taken.now) for message in taken.messages))
         self._crowded = len(set(groups) - {None}) > (0 if self._crowded else 1)
-        if self._crowded and not more:
+        if self._crowded and not taken.more:
             await asyncio.sleep(_GATHER_SECONDS)
-        if not messages:
+        if not taken.messages:
             await self.intake.cancel_revoked()
-            # Moving the last message to where it is already waits for one without taking it.
-            await self._link.once(None, ("BLMOVE", queue, queue, "RIGHT", "RIGHT", _PEEK_SECONDS))
+            await self._ledger.messages.wait(_PEEK_SECONDS)
 
-    async def _deal_with(self, number: bytes, text: bytes, now: int) -> str | None:
+    async def _deal_with(self, incoming: Incoming, now: int) -> str | None:
         """Returns the Celery group that the task is part of."""
         group = None
         try:
-            message = msgspec.json.decode(text, type=Message)
+            message = msgspec.json.decode(incoming.text.data, type=Message)
             group = str(message.headers.get("group") or "") or None
             again = await self.intake.accept(message, now)
         except (FleetUnavailable, FleetFull, exceptions.RedisError):
@@ -72,5 +68,5 @@ class Inbox:
         except Exception:
             log.exception("dropped a message that is not a toolfleet task in JSON")
             again = None
-        self._dealt_with += (number, again or "")
+        self._dealt_with.append(Handled(incoming.number, again))
         return group

@@ -8,13 +8,14 @@ from typing import Any
 import msgspec
 from celery.worker.state import revoked
 from kombu.compression import decompress
+from msgspec.structs import replace
 
 from toolfleet_broker.celery.app_settings import Home, app_at
 from toolfleet_broker.celery.signatures import CALL_TASK, SUBMIT_TASK, SentCall
-from toolfleet_broker.client.connections import client_for
 from toolfleet_broker.client.fleet import AsyncFleet
-from toolfleet_broker.client.submission import Submission, alias_of
+from toolfleet_broker.client.submission import Submission
 from toolfleet_broker.errors import BatchNotFound
+from toolfleet_broker.ledger.new_batch import KeepAlive
 from toolfleet_broker.ledger.records import encode
 from toolfleet_broker.settings import Settings, ms
 from toolfleet_registry.execution.outcomes import Outcome
@@ -70,11 +71,11 @@ class Intake:
 
     async def cancel_revoked(self) -> None:
         """Celery's `revoke` cancels the batch of a task that was given no `key`."""
-        link, new = self._fleet.link, set(revoked.as_dict()) - self._revoked if revoked else ()
+        new = set(revoked.as_dict()) - self._revoked if revoked else ()
         for task_id in new:
-            if batch := await link.command("GET", f"{link.prefix}key:{alias_of(_key(task_id), None)}"):
+            if batch := await self._fleet.ledger.batches.find_key(_key(task_id)):
                 try:
-                    await self._fleet.batch(batch.decode()).cancel()
+                    await self._fleet.batch(batch).cancel()
                 except BatchNotFound:
                     continue
         self._revoked = {task_id for task_id in (*self._revoked, *new) if task_id in revoked}
@@ -100,32 +101,32 @@ class Intake:
         fleet, home = self._fleet, call.home if call else Home()
         if options.get("approver") == "interactive":
             raise ValueError("approver='interactive' needs a terminal; use 'pause'")
-        batch = await fleet.prepare(calls, options | {"key": options.get("key") or _key(request["id"])})
-        batch.options.trace = call.trace if call else None
-        if withdrawn:
-            batch.settled = dict.fromkeys(range(len(batch.calls)), _WITHDRAWN)
+        options |= {"key": options.get("key") or _key(request["id"])}
+        batch = (await fleet.prepare(calls, options, call.trace if call else None)).batch
         name = f"task-{hashlib.sha256(encode([request['id'], request['group_index']])).hexdigest()[:16]}"
-        errand = {
+        reply = {
             "kind": "task",
             "request": encode(request).decode(),
             "home": home,
             "single": call is not None,
         }
-        batch.follow_ups[name], batch.plan["reply"] = errand, (name, encode(errand).decode())
-        if request["chord"] and request["group"]:
-            _keep_chord_alive(batch, request["group"], home, fleet.address.db)
-        await client_for(fleet.settings).submitter.submit(batch)
+        batch = replace(
+            batch,
+            settled=dict.fromkeys(range(len(batch.calls)), _WITHDRAWN) if withdrawn else batch.settled,
+            followups={**batch.followups, name: reply},
+            reply=name,
+            keepalive=_keepalive(fleet, request["group"], home)
+            if request["chord"] and request["group"]
+            else None,
+        )
+        await Submission(fleet.settings, batch).store()
 
 
 def _key(task_id: str) -> str:
     return f"Celery task {task_id}"
 
 
-def _keep_chord_alive(batch: Submission, group: str, home: Home, db: int) -> None:
-    backend = app_at(batch.settings, home).backend
+def _keepalive(fleet: AsyncFleet, group: str, home: Home) -> KeepAlive:
+    backend, db = app_at(fleet.settings, home).backend, fleet.address.db
     keys = [backend.get_key_for_group(group, suffix).decode() for suffix in _CHORD_KEYS]
-    every = ms(min((home.chord_expires or 180) / 3, 60))
-    batch.fields += (
-        "alive",
-        encode({"keys": keys, "every": every, "db": home.backend.get("db", db), "own_db": db}),
-    )
+    return KeepAlive(keys, ms(min((home.chord_expires or 180) / 3, 60)), home.backend.get("db", db), db)

@@ -4,11 +4,13 @@ import asyncio
 import time
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from celery import signature
 from redis import exceptions
 
+from toolfleet_broker.coalescing import Coalescer
 from toolfleet_registry.execution.threads import run_in_thread
 
 _PASSING = (
@@ -33,17 +35,12 @@ class Completer:
     """Tasks that are ready together share one thread: many in Celery's backend only fight over the GIL."""
 
     def __init__(self) -> None:
-        self._ready: list[_Task] = []
-        self._turn = asyncio.Lock()
+        self._together: Coalescer[_Task, None] = Coalescer(partial(run_in_thread, _complete_all))
 
     async def complete(self, backend: Any, request: Any, value: Any) -> None:
         task = _Task(backend, request, value)
         while True:
-            self._ready.append(task)
-            async with self._turn:
-                if not (task.done or task.error) and self._ready:
-                    tasks, self._ready = self._ready, []
-                    await run_in_thread(_complete_all, tasks)
+            await self._together.ask(task)
             if task.error:
                 raise task.error
             if task.done:
@@ -51,7 +48,7 @@ class Completer:
             await asyncio.sleep(0.2)
 
 
-def _complete_all(tasks: list[_Task]) -> None:
+def _complete_all(tasks: list[_Task]) -> list[None]:
     chords: dict[tuple[Any, str], list[_Task]] = {}
     for task in tasks:
         chords.setdefault((task.backend, task.request.group or task.request.id), []).append(task)
@@ -68,6 +65,7 @@ def _complete_all(tasks: list[_Task]) -> None:
             done, error = False, failure
         for part in parts:
             part.done, part.error = done, error
+    return [None] * len(tasks)
 
 
 def _is_body_due(backend: Any, group: str) -> bool:

@@ -6,14 +6,15 @@ import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
 
 from toolfleet_broker.client.connections import close_client
 from toolfleet_broker.errors import FleetUnavailable, FormatTooNew
-from toolfleet_broker.ledger.records import encode
+from toolfleet_broker.ledger import Ledger
+from toolfleet_broker.ledger.reports import Reports
+from toolfleet_broker.ledger.runners import INTERNAL, SUSPECTS, Exchanged, Notice
+from toolfleet_broker.ledger.session import Session
 from toolfleet_broker.monitor.health import check_redis
 from toolfleet_broker.monitor.statistics import Tally
-from toolfleet_broker.redis.connection import Argument, Link
 from toolfleet_broker.settings import Settings
 from toolfleet_registry.context import serve_fleet
 from toolfleet_registry.errors import ToolfleetError
@@ -21,11 +22,10 @@ from toolfleet_registry.tools.registry import Registry
 from toolfleet_worker.celery.inbox import Inbox
 from toolfleet_worker.runner.held import HANDED_BACK, STOPPED, HeldCall
 from toolfleet_worker.runner.offer import Offer
-from toolfleet_worker.runner.reports import Reports
 from toolfleet_worker.runner.slots import Slots
 from toolfleet_worker.runner.starter import Starter
 from toolfleet_worker.supervisor.lease import Lease
-from toolfleet_worker.supervisor.recovery import reconcile
+from toolfleet_worker.supervisor.recovery import recover
 
 TICK = 0.25
 """The longest time between exchanges, and so the most that a lost message or a cancellation waits."""
@@ -40,14 +40,13 @@ class Engine:
 
     def __init__(self, registry: Registry, settings: Settings, offer: Offer) -> None:
         self.settings, self.offer, self.registry = settings, offer, registry
-        self.link = Link(settings)
+        self.ledger = Ledger(settings)
         self.clock = time.monotonic
         self.reports, self.tally = Reports(), Tally()
         self.held: dict[tuple[str, int], HeldCall] = {}
         self.slots = Slots(settings)
         self._lease = Lease(settings)
         self._starter = Starter(self)
-        self._asking: list[HeldCall] = []
         self._wake = asyncio.Event()
         self._inbox: asyncio.Task[None] | None = None
         self._message = False
@@ -65,7 +64,7 @@ class Engine:
         self._leave_at = min(self.clock() + grace, self._leave_at or float("inf"))
         self._close_inbox()
         for call in list(self.held.values()):
-            if not call.began and call.slot != "errands":
+            if not call.began and call.slot != INTERNAL:
                 call.abort(HANDED_BACK)
         self._wake.set()
 
@@ -75,7 +74,6 @@ class Engine:
 
     def ask_to_begin(self, call: HeldCall) -> None:
         self.reports.begin(call.claim)
-        self._asking.append(call)
         self._wake.set()
 
     def let_go(self, call: HeldCall) -> None:
@@ -88,7 +86,7 @@ class Engine:
         """Work until `quiet`. Calls `joined` once the fleet knows of this worker."""
         serve_fleet(self.settings.url, self.settings.namespace)
         try:
-            for finding in await check_redis(self.link):
+            for finding in await check_redis(self.ledger):
                 if finding.level == "problem":
                     raise ToolfleetError(finding.text)
             async with self.registry.open_deps() as self._starter.deps:
@@ -107,12 +105,13 @@ class Engine:
         finally:
             await self._starter.errand.aclose()
             await close_client(self.settings)
-            await self.link.close()
+            await self.ledger.close()
 
     async def _join(self) -> None:
         self._lease.token = token = os.urandom(8).hex()
-        await self.offer.join(self.link, token)
-        self._seq = self._heard = 0
+        await self.offer.join(self.ledger, token)
+        self._session = Session(self.ledger.runners, token, self.offer.group, self._lease.holds)
+        self.reports = self._session.reports
         self._joined_at = self.clock()
 
     async def _work(self) -> None:
@@ -139,50 +138,45 @@ class Engine:
 
     async def _exchange(self) -> float:
         """Report and claim. Returns how long there is nothing to do."""
-        (reports, texts), message = self.reports.take(), self._message
-        self._message = False
+        message, self._message = self._message, False
         try:
-            reply = await self._send(reports, texts, message)
-            if reply == b"fenced":
+            reply = await self._send(message)
+            if reply.outcome == "fenced":
                 await self._start_over()
                 return 0
         except FleetUnavailable:  # Only a worker that is leaving gives up.
             return TICK
-        now, claims, may_begin, notices, more, next_timer = reply
-        if claims:
-            self._starter.start(str(self._seq), now, claims)
-        if self._asking:
-            self._answer(
-                {(report[1], report[3][0]) for report in reports if report[0] == "begin"}, set(may_begin)
-            )
-        for notice in notices.decode().splitlines():
-            self._take_notice(*notice.split())
-        if claims and self._leave_at is not None:
+        if reply.claims:
+            self._starter.start(self._session.number, reply.now, reply.claims)
+        for answer in reply.answers:
+            call = self.held.get((answer.batch, answer.index))
+            if (
+                call
+                and call.claim.exchange == answer.exchange
+                and call.permission
+                and not call.permission.done()
+            ):
+                call.permission.set_result(answer.verdict == "go")
+        for notice in reply.notices:
+            self._take_notice(notice)
+        if reply.claims and self._leave_at is not None:
             self.quiet(self.settings.grace)
-        return 0 if more else TICK if next_timer < 0 else min(TICK, next_timer / 1000)
+        return 0 if reply.more else TICK if reply.next_timer is None else min(TICK, reply.next_timer / 1000)
 
-    async def _send(self, reports: list[list[Any]], texts: list[Argument], message: bool) -> Any:
+    async def _send(self, message: bool) -> Exchanged:
         """Keeps the reports through an outage, however long."""
         free = self.slots.free
         while True:
-            self._seq += 1
-            request = {
-                "token": self._lease.token,
-                "group": self.offer.group,
-                "seq": str(self._seq),
-                "heard": self._heard,
-                "free": free if self._leave_at is None else dict.fromkeys(free, 0),
-                "message": message,
-                "strays": self.clock() > self._joined_at + STRAY_SECONDS,
-                "cached": dict.fromkeys(self._starter.cached, 1),
-                "reports": reports,
-            }
             try:
-                reply = await self.link.once("exchange", (encode(request), *texts))
+                reply = await self._session.exchange(
+                    free if self._leave_at is None else dict.fromkeys(free, 0),
+                    cached=self._starter.cached,
+                    woken=message,
+                    answers_unknown=self.clock() > self._joined_at + STRAY_SECONDS,
+                )
             except FleetUnavailable as error:
                 await self._wait_out(error)
                 continue
-            self._heard = self._seq
             if self._out_of_touch:
                 self._out_of_touch = False
                 log.warning("in touch with Redis again")
@@ -199,23 +193,12 @@ class Engine:
             self._out_of_touch = True
             log.warning("%s. Calls go on, and their results are kept", error)
 
-    def _answer(self, asked: set[tuple[str, str]], may_begin: set[bytes]) -> None:
-        asking, self._asking = self._asking, []
-        for call in asking:
-            batch, index = call.claim.batch, str(call.claim.index)
-            if call.permission is None or call.permission.done():
-                continue
-            if (batch, index) in asked:
-                call.permission.set_result(f"{batch} {index}".encode() in may_begin)
-            else:
-                self._asking.append(call)
-
-    def _take_notice(self, kind: str, batch: str, index: str) -> None:
-        if (call := self.held.get((batch, int(index)))) is None:
+    def _take_notice(self, notice: Notice) -> None:
+        if (call := self.held.get((notice.batch, notice.index))) is None:
             return
-        if kind == "stop":
+        if notice.kind == "stop":
             call.abort(STOPPED)
-        elif not call.lent and call.slot != "solo":
+        elif not call.lent and call.slot != SUSPECTS:
             # It waits for a child batch, which must not wait for its slot.
             self.slots.change(call.slot, 1)
             call.lent = True
@@ -243,8 +226,10 @@ class Engine:
         while True:
             await asyncio.sleep(min(1.0, self.settings.lease / 10))
             try:
-                await reconcile(self.link, self._lease.judgement_time())
-                await self.tally.send(self.link)
+                if judged_at := self._lease.judgement_time():
+                    await self.ledger.runners.retire_expired(judged_at)
+                await recover(self.ledger)
+                await self.tally.send(self.ledger)
             except (FleetUnavailable, FormatTooNew):
                 pass  # The exchange meets the same error, and deals with it.
             except Exception:
@@ -258,7 +243,8 @@ class Engine:
         if tasks:
             await asyncio.wait(tasks, timeout=1)
         with suppress(FleetUnavailable, FormatTooNew):
-            await self.tally.send(self.link)
-            await reconcile(self.link, None, leaving=self._lease.token)
+            await self.tally.send(self.ledger)
+            await self.ledger.runners.retire(self._lease.token)
+            await recover(self.ledger, self._lease.token)
         self._lease.stop()
         await self.registry.aclose()

@@ -6,12 +6,15 @@ from typing import TYPE_CHECKING
 
 from msgspec import Raw
 
-from toolfleet_broker.ledger.records import NULL, Options, Request, encode
+from toolfleet_broker.ledger.approvals import Request
+from toolfleet_broker.ledger.records import Options, encode
+from toolfleet_broker.ledger.reports import Claimed
+from toolfleet_broker.ledger.runners import INTERNAL
 from toolfleet_registry.execution.attempt import Attempt, prepares
 from toolfleet_registry.execution.outcomes import Outcome
-from toolfleet_registry.execution.rendering import masked_json
+from toolfleet_registry.execution.stored_changes import encode_changes
 from toolfleet_registry.tools.conditions import require_available
-from toolfleet_worker.runner.reports import Claim
+from toolfleet_worker.runner.reports import report_end, report_pause
 from toolfleet_worker.telemetry import tracing
 
 if TYPE_CHECKING:
@@ -27,7 +30,7 @@ log = logging.getLogger("toolfleet.call")
 
 class HeldCall(Attempt):
     engine: "Engine"
-    claim: Claim
+    claim: Claimed
     options: Options
     slot: str
     lent = False
@@ -54,27 +57,16 @@ class HeldCall(Attempt):
             outcome = Outcome(outcome.status, outcome.content, ran=self.began)
         seconds = engine.clock() - self.claimed_at
         now = claim.at + round(seconds * 1000, 2)
-        if self.slot != "errands":
+        if self.slot != INTERNAL:
             self._observe(outcome, seconds)
         if outcome.status == "paused":
             request = Request(self.ctx.call_id, self.tool.description, self.ctx.identity, self.ctx.session_id)
-            engine.reports.park(claim, outcome, now, request, engine.settings)
+            report_pause(engine.reports, claim, outcome, now, request, engine.settings)
             return
-        changes = NULL
-        if outcome.changes:
-            outcome, changes = self._with_changes(outcome)
+        outcome, changes = encode_changes(outcome, self.ctx)
         if self.grant and self.grant.edit is not None and outcome.retry_in is None:
             _tell_of_edit(outcome, str(self.grant.arguments, "utf-8"))
-        engine.reports.end(claim, outcome, now, self.cleared, changes)
-
-    def _with_changes(self, outcome: Outcome) -> tuple[Outcome, Raw]:
-        encoded = masked_json(outcome.changes, self.ctx.secrets)
-        if encoded.startswith(b"[") and len(encoded) <= self.max_result_bytes:
-            return outcome, Raw(encoded)
-        limit = f"not JSON of up to {self.max_result_bytes} bytes"
-        return Outcome(
-            "error", f"Error: the tool ran, but what it wrote to the state is {limit}.", ran=True
-        ), NULL
+        report_end(engine.reports, claim, outcome, now, self.cleared, Raw(changes))
 
     def _observe(self, outcome: Outcome, seconds: float) -> None:
         if outcome.status != "paused":
@@ -103,7 +95,7 @@ class Probe(HeldCall):
 
     async def attempt(self) -> Outcome:
         self.limit(self.engine.settings.call_timeout)
-        if self.options.probe == "when":
+        if self.options.check == "when":
             await require_available(self.tool, self.ctx)
             return Outcome("ok")
         self.approver = "pause"

@@ -2,10 +2,10 @@
 
 import hashlib
 import os
-from itertools import chain
 
-from toolfleet_broker.ledger.records import CatalogEntry, WorkerInfo, encode
-from toolfleet_broker.redis.connection import Argument, Link
+from toolfleet_broker.ledger import Ledger
+from toolfleet_broker.ledger.records import CatalogEntry, Limit, Rule, WorkerInfo
+from toolfleet_broker.ledger.runners import KnownTool, Member
 from toolfleet_broker.settings import Settings, ms
 from toolfleet_registry.errors import ToolfleetError
 from toolfleet_registry.execution.attempt import prepares
@@ -14,7 +14,11 @@ from toolfleet_registry.tools.base import BaseTool
 from toolfleet_registry.tools.registry import Registry
 from toolfleet_worker.runner.slots import slot_for
 
-_PAGE = 100
+_WAKE = (
+    '{"body":"[[],{},{}]","content-type":"application/json","content-encoding":"utf-8",'
+    '"headers":{"task":"toolfleet.slice","id":"slice"},"properties":{"delivery_tag":"slice",'
+    '"delivery_info":{"exchange":"","routing_key":"%s"}}}'
+)
 
 
 class Offer:
@@ -46,25 +50,37 @@ class Offer:
     def _queue(self, tool: BaseTool) -> str:
         return tool.policy.queue or self._default
 
-    async def join(self, link: Link, token: str) -> None:
+    async def join(self, ledger: Ledger, runner: str) -> None:
         """Advertise the tools and take a lease."""
-        schemas: list[tuple[Argument, Argument]] = [
-            (name, to_wire(tool.schema())) for name, tool in self._tools.items()
-        ]
-        for start in range(0, len(schemas), _PAGE):
-            await link.run("advertise", *chain.from_iterable(schemas[start : start + _PAGE]))
-        tools: list[Argument] = []
-        for name, tool in self._tools.items():
-            entry = CatalogEntry(
-                self._queue(tool), tool.policy.retries, tool.policy.idempotent, bool(tool.conditions)
+        await ledger.catalog.advertise({name: to_wire(tool.schema()) for name, tool in self._tools.items()})
+        tools = [
+            KnownTool(
+                name,
+                CatalogEntry(self._queue(tool), bool(tool.conditions), _limit(tool)),
+                self._rules.get(name),
             )
-            tools += (name, encode(entry), self._rules.get(name, b""))
-        await link.run("join", token, self.group, ms(self._settings.lease), encode(self._info), *tools)
+            for name, tool in self._tools.items()
+        ]
+        lease = ms(self._settings.lease)
+        await ledger.runners.join(
+            Member(runner, runner, self.group, _WAKE % self.group, lease, self._info, tools)
+        )
 
 
-def _rule(tool: BaseTool) -> bytes:
-    """How claim.lua treats the tool's calls."""
+def _limit(tool: BaseTool) -> Limit | None:
     policy = tool.policy
-    calls, seconds = policy.rate() or (0, 0)
-    limits = f"{policy.concurrency or 0} {calls} {ms(seconds)}" if policy.concurrency or calls else ""
-    return encode([slot_for(tool), "claimed" if prepares(tool) else "running", limits, policy.per_identity])
+    calls, seconds = policy.rate() or (None, None)
+    if not (policy.concurrency or calls):
+        return None
+    return Limit(policy.concurrency, calls, seconds and ms(seconds), policy.per_identity)
+
+
+def _rule(tool: BaseTool) -> Rule:
+    policy = tool.policy
+    return Rule(
+        slot_for(tool),
+        prepares(tool),
+        idempotent=policy.idempotent,
+        retries=policy.retries or 0,
+        limit=_limit(tool),
+    )

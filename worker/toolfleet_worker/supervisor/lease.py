@@ -1,13 +1,14 @@
 """Renews a worker's lease from a thread of its own, so that a blocked loop or a drain does not lose it."""
 
+import asyncio
 import threading
 import time
 
-import redis
+from msgspec.structs import replace
 
-from toolfleet_broker.ledger.scripts import script
-from toolfleet_broker.redis.address import Address
-from toolfleet_broker.settings import Settings, ms
+from toolfleet_broker.ledger import Ledger
+from toolfleet_broker.settings import Settings
+from toolfleet_registry.errors import ToolfleetError
 
 
 class Lease:
@@ -37,20 +38,21 @@ class Lease:
         steady = self._renewed_at - self._steady_since >= 0.6 * self._settings.lease
         return self._redis_time if steady else None
 
+    def holds(self) -> bool:
+        return time.monotonic() - self._renewed_at < self._settings.lease
+
     def _keep(self) -> None:
-        settings = self._settings
-        pool = Address(settings.url, settings.connect_timeout).pool(timeout=max(0.2 * settings.lease, 0.5))
-        with redis.Redis.from_pool(pool) as client:
-            renew = client.register_script(script("renew").source)
+        timeout = max(0.2 * self._settings.lease, 0.5)
+        ledger = Ledger(replace(self._settings, connect_timeout=timeout))
+        with asyncio.Runner() as loop:
             while True:
                 try:
-                    if now := renew(args=[f"{settings.namespace}:", self.token, ms(settings.lease)]):
-                        self._renewed(now)
-                except (redis.RedisError, OSError):
+                    if not (renewed := loop.run(ledger.runners.renew([self.token]))).retired:
+                        self._renewed(renewed.now)
+                except ToolfleetError:
                     self._steady_since = float("inf")
-                    pool.disconnect()
-                if self._stop.wait(settings.lease / 20):
-                    return
+                if self._stop.wait(self._settings.lease / 20):
+                    return loop.run(ledger.close())
 
     def _renewed(self, redis_time: int) -> None:
         at = time.monotonic()

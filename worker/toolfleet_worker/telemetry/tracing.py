@@ -3,9 +3,9 @@
 import sys
 from typing import TYPE_CHECKING, Any
 
+from toolfleet_broker.ledger.reports import Claimed
 from toolfleet_registry.context import RunContext
 from toolfleet_registry.execution.outcomes import Outcome
-from toolfleet_worker.runner.reports import Claim
 
 if TYPE_CHECKING:
     from opentelemetry.trace import Span
@@ -22,7 +22,7 @@ def is_on() -> bool:
     return getter is not None and type(getter()).__name__ not in ("ProxyTracerProvider", "NoOpTracerProvider")
 
 
-def start(tool: str, ctx: RunContext, carrier: dict[str, str] | None, claim: Claim) -> Span:
+def start(tool: str, ctx: RunContext, carrier: dict[str, str] | None, claim: Claimed) -> Span:
     """Open an attempt's span under the producer's, and make it the current one in this task."""
     from opentelemetry import context, trace
     from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
@@ -30,7 +30,7 @@ def start(tool: str, ctx: RunContext, carrier: dict[str, str] | None, claim: Cla
     tracer, parent = trace.get_tracer("toolfleet"), TraceContextTextMapPropagator().extract(carrier or {})
     attributes: dict[str, Any] = {"gen_ai.tool.name": tool, "gen_ai.tool.call.id": ctx.call_id}
     attributes |= {"toolfleet.batch.id": ctx.batch_id, "toolfleet.call.index": ctx.index}
-    if claim.progress and claim.progress.events and (wait := claim.progress.events[-1]).kind == "approval":
+    if claim.log and claim.log.events and (wait := claim.log.events[-1]).kind == "approval":
         about = attributes | {"toolfleet.approval.id": wait.detail}
         waited = tracer.start_span(
             f"await_approval {tool}", parent, attributes=about, start_time=int(wait.end * 1e6)

@@ -7,6 +7,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 _FOLDER = Path(__file__).parent
+_REQUIRED = re.compile(r"require\('(\w+)'\)")
+
+# Redis has no `require`. This one runs a module on first use, so a script pays only for the path it takes.
+_PRELUDE = """\
+local loaders, loaded = {}, {}
+local function require(name)
+  loaded[name] = loaded[name] or loaders[name]()
+  return loaded[name]
+end"""
 
 
 class Script(NamedTuple):
@@ -14,19 +23,21 @@ class Script(NamedTuple):
     sha: str
 
 
+def source_of(name: str) -> str:
+    """The text of one file, such as `batches/submit` or `lib/lanes`."""
+    return (_FOLDER / f"{name}.lua").read_text(encoding="utf-8")
+
+
 @cache
-def script(name: str) -> Script:
-    """`name.lua`, with each `--include part` line replaced, once, by `lib/part.lua`."""
-    included: set[str] = set()
-
-    def expand(path: Path) -> str:
-        return re.sub(r"^--include (\w+)$", include, path.read_text(), flags=re.MULTILINE)
-
-    def include(match: re.Match[str]) -> str:
-        if match[1] in included:
-            return ""
-        included.add(match[1])
-        return expand(_FOLDER / "lib" / f"{match[1]}.lua")
-
-    source = expand(_FOLDER / f"{name}.lua")
+def script(name: str, when_full: bool = False) -> Script:
+    """A script with the modules of `lib/` that it requires. With `when_full`, a full Redis runs it too."""
+    flags, _, body = source_of(name).partition("\n")
+    modules: dict[str, str] = {}
+    wanted = _REQUIRED.findall(body)
+    while wanted:
+        if (module := wanted.pop()) not in modules:
+            modules[module] = source_of(f"lib/{module}")
+            wanted += _REQUIRED.findall(modules[module])
+    loaders = [f"loaders.{module} = function()\n{text}end" for module, text in modules.items()]
+    source = "\n".join(["#!lua flags=allow-oom" if when_full else flags, _PRELUDE, *loaders, body])
     return Script(source, hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest())

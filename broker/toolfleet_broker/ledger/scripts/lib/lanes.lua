@@ -1,86 +1,140 @@
---include base
--- A lane holds the queued calls of one tool. Its name is a letter and the tool's name: c for calls,
--- s for calls that crashed twice, p for probes. The lane "e" holds the fleet's own errands.
--- An entry names calls of one batch, and entries sort as text:
---   <turn> <queued at> <batch> <f: first attempt | r: released> <calls left> <next chunk | -> <indexes>
-local LANE, DEPTH = P .. 'lane:', P .. 'depth'
-local ENTRY = '^(%d+) (%d+) (%S+) (%a) (%d+) (%S+) (.+)$'
-local depth_changes, fresh_lanes = {}, {}
-local own_group -- Set by a worker's exchange.
+-- A lane holds the queued calls of one tool, and is named "<kind>:<tool>". The kinds are `call`, `suspect`
+-- (calls that must run alone after a crash), `check` (which runs no body) and `followup` (which has no tool).
+--
+-- An entry stands for calls of one batch, and is scored by its turn:
+--   batch, since   the batch's id, and when the calls were queued
+--   indexes, next  the calls to take first, and the number of the batch's field that lists the next ones
+--   left           how many calls there are in all
+--   resumed        whether the call has a past: attempts, or an approval
+local steps = require('steps')
+local hashes = require('hashes')
 
-local last_turn, first_turn
-local function next_turn(behind)
-  last_turn = last_turn and last_turn + 1 or call('INCR', P .. 'turn')
-  first_turn = first_turn or last_turn
-  return string.format('%013d', last_turn + behind)
+local lanes = {}
+
+local LANE = steps.PREFIX .. 'lane:'
+-- The lanes that have entries, scored by their first turn.
+local READY = steps.PREFIX .. 'ready'
+local DEPTHS, TOTAL = steps.PREFIX .. 'depths', 'total'
+-- The depths of the suspects' lanes again, by tool, so that an idle worker finds them at once.
+lanes.SUSPECTS = steps.PREFIX .. 'suspects'
+
+lanes.FOLLOWUPS = 'followup:'
+
+function lanes.name(kind, tool)
+  return kind .. ':' .. tool
 end
 
-local function change_depth(lane, by)
-  depth_changes[lane] = (depth_changes[lane] or 0) + by
+-- Returns the kind and the tool.
+function lanes.split(lane)
+  return string.match(lane, '^(%a+):(.*)$')
 end
 
--- New entries are written together, before anything reads a lane.
-local unwritten = {}
-local function add_entry(lane, entry)
-  local list = unwritten[lane] or {}
-  list[#list + 1], list[#list + 2] = '0', entry
-  unwritten[lane], fresh_lanes[lane] = list, true
-  change_depth(lane, 0)
-end
-
-local function write_entries()
-  for lane, list in pairs(unwritten) do
-    for first = 1, #list, 1000 do call('ZADD', LANE .. lane, unpack(list, first, math.min(first + 999, #list))) end
-  end
-  unwritten = {}
-end
-
-local function enqueue(lane, turn, id, kind, calls, chunk)
-  add_entry(lane, turn .. ' ' .. NOW .. ' ' .. id .. ' ' .. kind .. ' ' .. digits(calls) .. ' ' .. chunk)
-  change_depth(lane, calls)
-end
-
-local function requeue(lane, id, index)
-  call('HDEL', BATCH .. id, 's' .. index)
-  enqueue(lane, next_turn(0), id, 'r', 1, '- ' .. index)
-end
-
--- Publishes the Celery message for a group's slice, unless one is on its way. The mark expires, so a
--- lost message holds up no later one. `hops` counts the full workers that have passed it on.
-local function open_slice(group, hops)
-  if call('SET', P .. 'open:' .. group, hops, 'NX', 'PX', '250') and call('LLEN', group) == 0 then
-    call('LPUSH', group, '{"body":"[[],{},{}]","content-type":"application/json","content-encoding":"utf-8",'
-      .. '"headers":{"task":"toolfleet.slice","id":"slice"},"properties":{"delivery_tag":"slice",'
-      .. '"delivery_info":{"exchange":"","routing_key":"' .. group .. '"}}}')
-  end
-end
-
-finishers[#finishers + 1] = function()
-  write_entries()
-  if last_turn ~= first_turn then call('SET', P .. 'turn', digits(last_turn)) end
-  local total, waiting = 0, {}
-  for lane, by in pairs(depth_changes) do
-    if by ~= 0 then count(DEPTH, lane, by) end
-    total = total + by
-    if call('EXISTS', LANE .. lane) == 0 then
-      call('SREM', P .. 'ready', lane)
-    elseif fresh_lanes[lane] then
-      call('SADD', P .. 'ready', lane)
-      waiting[#waiting + 1] = lane
+local function write_entries(changes)
+  for lane, change in pairs(changes) do
+    local scored = change.unwritten
+    for first = 1, #scored, 1000 do
+      redis.call('ZADD', LANE .. lane, unpack(scored, first, math.min(first + 999, #scored)))
     end
-  end
-  if total ~= 0 then count(DEPTH, '*', total) end
-  if #waiting == 0 then return end
-  local groups = call('HGETALL', P .. 'groups')
-  for i = 1, #groups, 2 do
-    local group = groups[i]
-    if group ~= own_group or groups[i + 1] ~= '1' then
-      for _, lane in ipairs(waiting) do
-        if lane == 'e' or call('HEXISTS', P .. 'group:' .. group, string.sub(lane, 2)) == 1 then
-          open_slice(group, '0')
-          break
-        end
-      end
+    if #scored > 0 then
+      redis.call('ZADD', READY, 'LT', hashes.digits(change.first_turn), lane)
+      change.unwritten, change.first_turn = {}, math.huge
     end
   end
 end
+
+-- Returns whether the lane has entries.
+local function update_ready(lane)
+  local _, turn = unpack(redis.call('ZRANGE', LANE .. lane, '0', '0', 'WITHSCORES'))
+  if turn then redis.call('ZADD', READY, turn, lane) else redis.call('ZREM', READY, lane) end
+  return turn ~= nil
+end
+
+local function flush(step, changes)
+  write_entries(changes)
+  local total, tools = 0, {}
+  for lane, change in pairs(changes) do
+    local kind, tool = lanes.split(lane)
+    if change.depth ~= 0 then hashes.count(DEPTHS, lane, change.depth) end
+    if kind == 'suspect' then hashes.count(lanes.SUSPECTS, tool, change.depth) end
+    total = total + change.depth
+    local has_entries = not change.removed or update_ready(lane)
+    if has_entries and change.arrived then tools[#tools + 1] = tool end
+  end
+  if total ~= 0 then hashes.count(DEPTHS, TOTAL, total) end
+  if #tools > 0 then require('pools').wake_for(step, tools) end
+end
+
+local function change_to(step, lane)
+  local changes = steps.buffer(step, flush)
+  changes[lane] = changes[lane] or {unwritten = {}, first_turn = math.huge, depth = 0}
+  return changes[lane]
+end
+
+-- Writes the entries that this step has added. Call it before reading a lane.
+function lanes.write(step)
+  write_entries(steps.buffer(step, flush))
+end
+
+-- Puts back an entry, as JSON, whose calls are counted already.
+function lanes.put_back(step, lane, turn, encoded)
+  local change = change_to(step, lane)
+  local scored = change.unwritten
+  scored[#scored + 1], scored[#scored + 2] = hashes.digits(turn), encoded
+  change.first_turn = math.min(change.first_turn, turn)
+end
+
+-- Has the pools that serve the lane woken as the step ends, if it has entries then.
+function lanes.announce(step, lane)
+  change_to(step, lane).arrived = true
+end
+
+function lanes.count(step, lane, calls)
+  local change = change_to(step, lane)
+  change.depth = change.depth + calls
+end
+
+function lanes.add(step, lane, turn, entry)
+  entry.since = step.stamp
+  lanes.put_back(step, lane, turn, cjson.encode(entry))
+  lanes.count(step, lane, entry.left)
+  lanes.announce(step, lane)
+end
+
+-- Up to `most` entries with turns from `least` to `greatest`, each as {lane, turn, encoded}.
+function lanes.entries(lane, least, greatest, most)
+  local flat = redis.call('ZRANGEBYSCORE', LANE .. lane, least, greatest, 'WITHSCORES', 'LIMIT', '0', most)
+  local found = {}
+  for position = 1, #flat, 2 do
+    found[#found + 1] = {lane = lane, turn = tonumber(flat[position + 1]), encoded = flat[position]}
+  end
+  return found
+end
+
+function lanes.remove(step, lane, encoded_entries)
+  redis.call('ZREM', LANE .. lane, unpack(encoded_entries))
+  change_to(step, lane).removed = true
+end
+
+function lanes.has_entries(lane)
+  return redis.call('EXISTS', LANE .. lane) == 1
+end
+
+-- A page of the lanes that have entries, the one with the oldest first.
+function lanes.ready(skip, most)
+  return redis.call('ZRANGE', READY, hashes.digits(skip), hashes.digits(skip + most - 1))
+end
+
+function lanes.total_depth()
+  return tonumber(redis.call('HGET', DEPTHS, TOTAL) or 0)
+end
+
+-- Each lane's waiting calls, throttled ones included, as they stand in this step.
+function lanes.depths(step)
+  local depths = hashes.all(DEPTHS)
+  depths[TOTAL] = nil
+  for lane, depth in pairs(depths) do depths[lane] = tonumber(depth) end
+  for lane, change in pairs(step.buffers[flush] or {}) do depths[lane] = (depths[lane] or 0) + change.depth end
+  return depths
+end
+
+return lanes

@@ -1,59 +1,89 @@
---include lanes
--- Fleet-wide limits. A bucket is "<concurrency> <rate> <period ms> <identity digest | *> <tool>" to the
--- scripts, and is counted under its last two parts, so that a changed limit keeps its count.
-local function bucket_name(bucket)
-  return string.match(bucket, '^%d+ %d+ %d+ (.*)$')
+-- A tool's fleet-wide `concurrency` and `rate_limit`. They are counted in a bucket, which is named
+-- "<the identity's digest, or *>:<tool>", so that a changed limit keeps its count.
+local steps = require('steps')
+local hashes = require('hashes')
+local catalog = require('catalog')
+local lanes = require('lanes')
+local timers = require('timers')
+
+local limits = {}
+
+local RUNNING, STARTS = steps.PREFIX .. 'running', steps.PREFIX .. 'starts:'
+local THROTTLED = steps.PREFIX .. 'throttled:'
+local MOST_RELEASED, LOOK_AGAIN_MS = 64, 250
+
+function limits.bucket(limit, tool, identity)
+  return (limit.per_identity and identity or '*') .. ':' .. tool
 end
 
--- How many more calls may start, and, if the rate forbids any, when the next may.
-local function capacity(bucket)
-  local most, rate, period, name = string.match(bucket, '^(%d+) (%d+) (%d+) (.*)$')
-  local free, at = math.huge, nil
-  if most ~= '0' then free = tonumber(most) - tonumber(call('HGET', P .. 'busy', name) or 0) end
-  if rate ~= '0' then
-    local starts = P .. 'starts:' .. name
-    call('ZREMRANGEBYSCORE', starts, '-inf', now - tonumber(period))
-    local left = tonumber(rate) - call('ZCARD', starts)
-    if left <= 0 then at = tonumber(call('ZRANGE', starts, 0, 0, 'WITHSCORES')[2]) + tonumber(period) end
+local function tool_of(bucket)
+  return string.match(bucket, '^[^:]*:(.*)$')
+end
+
+-- How many more calls may start and, if the rate forbids any, when the next may.
+function limits.capacity(step, bucket, limit)
+  local free, next_start = math.huge, nil
+  if limit.concurrency then free = limit.concurrency - tonumber(redis.call('HGET', RUNNING, bucket) or 0) end
+  if limit.rate then
+    local starts = STARTS .. bucket
+    redis.call('ZREMRANGEBYSCORE', starts, '-inf', step.now - limit.period)
+    local left = limit.rate - redis.call('ZCARD', starts)
+    if left <= 0 then
+      local _, oldest = unpack(redis.call('ZRANGE', starts, 0, 0, 'WITHSCORES'))
+      next_start = tonumber(oldest) + limit.period
+    end
     free = math.min(free, left)
   end
-  return math.max(free, 0), at
+  return math.max(free, 0), next_start
 end
 
-local function occupy(bucket, seq, refs)
-  local _, rate, period, name = string.match(bucket, '^(%d+) (%d+) (%d+) (.*)$')
-  count(P .. 'busy', name, #refs)
-  if rate ~= '0' then
-    for _, ref in ipairs(refs) do call('ZADD', P .. 'starts:' .. name, now, ref .. ' ' .. seq) end
-    call('PEXPIRE', P .. 'starts:' .. name, period)
-  end
+local function start_name(call, exchange)
+  return call .. ' ' .. exchange
 end
 
--- Throttled entries wait apart from their lane, so that they hold up no other identity.
-local function throttle(bucket, lane, entry)
-  call('ZADD', P .. 'throttled:' .. bucket_name(bucket), '0', entry .. ' ' .. string.sub(lane, 1, 1))
+function limits.occupy(step, bucket, limit, calls, exchange)
+  hashes.count(RUNNING, bucket, #calls)
+  if not limit.rate then return end
+  for _, call in ipairs(calls) do redis.call('ZADD', STARTS .. bucket, step.stamp, start_name(call, exchange)) end
+  timers.set_expiry(step, 'starts', bucket, step.now + limit.period)
 end
 
-local function unthrottle(bucket)
-  local name = bucket_name(bucket)
-  local waiting, timer = P .. 'throttled:' .. name, 'unthrottle ' .. bucket
-  if call('EXISTS', waiting) == 1 then
-    local free, at = capacity(bucket)
-    local released = free > 0 and call('ZPOPMIN', waiting, math.min(free, 64)) or {}
-    for i = 1, #released, 2 do
-      add_entry(string.sub(released[i], -1) .. string.match(name, ' (.*)$'), string.sub(released[i], 1, -3))
+function limits.forget_starts(_, bucket)
+  redis.call('DEL', STARTS .. bucket)
+end
+
+-- A throttled entry waits apart from its lane, so that it holds up no other identity.
+function limits.throttle(bucket, queued)
+  redis.call('ZADD', THROTTLED .. bucket, queued.turn, cjson.encode({lane = queued.lane, entry = queued.encoded}))
+end
+
+-- Returns throttled entries to their lanes, as far as there is room. A claim checks the limit again.
+function limits.unthrottle(step, bucket)
+  local throttled = THROTTLED .. bucket
+  if redis.call('EXISTS', throttled) == 1 then
+    local tool = catalog.entry(tool_of(bucket))
+    local free, look_at = limits.capacity(step, bucket, tool and tool.limit or {})
+    local released = free > 0 and redis.call('ZPOPMIN', throttled, math.min(free, MOST_RELEASED)) or {}
+    for position = 1, #released, 2 do
+      local waiting = cjson.decode(released[position])
+      lanes.put_back(step, waiting.lane, tonumber(released[position + 1]), waiting.entry)
+      lanes.announce(step, waiting.lane)
     end
-    -- Released entries may turn out to be cancelled and start nothing, so look again.
-    if #released > 0 then at = now + 250 end
-    if at and call('EXISTS', waiting) == 1 then return call('ZADD', TIMERS, at, timer) end
+    -- Released entries may turn out to be cancelled, and then nothing ends to release the next ones.
+    if #released > 0 then look_at = step.now + LOOK_AGAIN_MS end
+    if look_at and redis.call('EXISTS', throttled) == 1 then return timers.set('unthrottle', bucket, look_at) end
   end
-  call('ZREM', TIMERS, timer)
+  timers.clear('unthrottle', bucket)
+end
+
+function limits.vacate(step, bucket, calls)
+  hashes.count(RUNNING, bucket, -calls)
+  limits.unthrottle(step, bucket)
 end
 
 -- A call whose body never began gives its place in the rate back.
-local function vacate(bucket, seq, ref, ran)
-  local name = bucket_name(bucket)
-  count(P .. 'busy', name, -1)
-  if not ran then call('ZREM', P .. 'starts:' .. name, ref .. ' ' .. seq) end
-  unthrottle(bucket)
+function limits.refund(bucket, call, exchange)
+  redis.call('ZREM', STARTS .. bucket, start_name(call, exchange))
 end
+
+return limits

@@ -1,98 +1,138 @@
---include timers
--- What a worker says of the calls it holds. `held:<token>` maps "<batch> <index>" to
--- "<claim number>\t<lane>\t<bucket>". A report counts only if it names the claim that stands: the fence.
-local HOLD = '^(%d+)\t([^\t]*)\t(.*)$'
+-- Applies what a runner says of the calls that it has. reports.py defines each kind of report.
+--
+-- The fence: a report counts only if every call in it is still claimed by this runner, under the exchange
+-- that the report names. So a late or a repeated report changes nothing.
+local steps = require('steps')
+local batches = require('batches')
+local calls = require('calls')
+local lanes = require('lanes')
+local pushes = require('pushes')
+local runners = require('runners')
+local settling = require('settling')
 
--- The holds that the reports name, by call, read in one command.
-local function read_holds(held, reports)
-  local refs, holds = {}, {}
-  for _, report in ipairs(reports) do
-    report.refs = prefixed(report[2] .. ' ', report[4])
-    for _, ref in ipairs(report.refs) do refs[#refs + 1] = ref end
-  end
-  for i, hold in ipairs(call('HMGET', held, unpack(refs))) do holds[refs[i]] = hold end
-  return holds
+local reports = {}
+
+-- What each kind does to a call whose batch goes on. `reported` is {runner, report, claim, batch, index}.
+-- One that asks a question returns the answer.
+local ACTIONS = {}
+
+function ACTIONS.finish(step, reported)
+  local report = reported.report
+  settling.settle(step, reported.batch, {
+    indexes = report.indexes, chunk = steps.text(report.results), status = report.status, simple = report.simple,
+  })
 end
 
--- Moves the reported calls that are still held to `gone`. Returns their positions in the report, and a lane.
-local last_hold, held_claim, held_lane, bucket
-local function let_go(holds, gone, claim, refs, ran)
-  local owned = {}
-  for i, ref in ipairs(refs) do
-    local hold = holds[ref]
-    if hold and hold ~= last_hold then
-      last_hold, held_claim, held_lane, bucket = hold, string.match(hold, HOLD)
+function ACTIONS.retry(step, reported)
+  local report, batch, lane = reported.report, reported.batch, reported.claim.lane
+  local kind, tool = lanes.split(lane)
+  -- A check or a follow-up keeps its lane, so that nothing can turn it into a run of a tool's body.
+  if kind == 'call' or kind == 'suspect' then lane = lanes.name(report.suspect and 'suspect' or 'call', tool) end
+  settling.orphan_children(step, batch, report.indexes)
+  redis.call('HSET', batch.hash, 'log:' .. reported.index, steps.text(report.log))
+  redis.call('HDEL', batch.hash, 'progress:' .. reported.index)
+  calls.back_off(step, batch.id, reported.index, lane, report.delay)
+end
+
+function ACTIONS.pause(step, reported)
+  local report, batch = reported.report, reported.batch
+  redis.call('HSET', batch.hash, 'log:' .. reported.index, steps.text(report.log))
+  require('approvals').request(step, batch, reported.index, reported.claim.lane, report.approval)
+end
+
+function ACTIONS.release(step, reported)
+  calls.requeue(step, reported.batch.id, reported.index, reported.claim.lane)
+end
+
+function ACTIONS.begin(step, reported)
+  local claim, batch = reported.claim, reported.batch
+  claim.state, claim.since = 'running', step.stamp
+  calls.set_state(batch.id, reported.index, claim)
+  redis.call('HSET', runners.claims_key(reported.runner), calls.name(batch.id, reported.index), cjson.encode(claim))
+  return {verdict = 'go'}
+end
+
+function ACTIONS.progress(_, reported)
+  redis.call('HSET', reported.batch.hash, 'progress:' .. reported.index, steps.text(reported.report.progress))
+end
+
+local ENDS_CLAIM = {finish = true, retry = true, pause = true, release = true}
+local ASKS = {begin = true}
+
+-- The stored claims of all the calls that are reported on, by name, read in one command.
+local function read_claims(runner, list)
+  local names, stored = {}, {}
+  for _, report in ipairs(list) do
+    report.names = batches.fields(report.batch .. ':', report.indexes)
+    for _, name in ipairs(report.names) do names[#names + 1] = name end
+  end
+  for position, claim in ipairs(redis.call('HMGET', runners.claims_key(runner), unpack(names))) do
+    stored[names[position]] = claim
+  end
+  return stored
+end
+
+-- The claim that the report's calls share, or nil if the report does not pass the fence.
+local function standing_claim(stored, report)
+  local claim, encoded
+  for _, name in ipairs(report.names) do
+    if not stored[name] then return nil end
+    if stored[name] ~= encoded then
+      encoded, claim = stored[name], cjson.decode(stored[name])
+      if claim.exchange ~= report.exchange then return nil end
     end
-    if hold and held_claim == claim then
-      owned[#owned + 1], gone[#gone + 1], holds[ref] = i, ref, false
-      if bucket ~= '' then vacate(bucket, claim, ref, ran) end
+  end
+  return claim
+end
+
+local function hung_name(report)
+  return report.names[1] .. ' ' .. report.exchange
+end
+
+local function leave_bucket(step, runner, report, bucket)
+  local limits = require('limits')
+  if report.hung then return redis.call('HSET', runners.hung_key(runner), hung_name(report), bucket) end
+  if not report.ran then
+    for _, name in ipairs(report.names) do limits.refund(bucket, name, report.exchange) end
+  end
+  limits.vacate(step, bucket, #report.names)
+end
+
+local function end_hung(step, runner, report)
+  local bucket = redis.call('HGET', runners.hung_key(runner), hung_name(report))
+  if not bucket then return end
+  redis.call('HDEL', runners.hung_key(runner), hung_name(report))
+  require('limits').vacate(step, bucket, 1)
+end
+
+local function act(step, runner, report, claim)
+  local batch = batches.load(report.batch)
+  if not batch or batch.cancelled then return nil end
+  if report.kind ~= 'finish' then pushes.add(step, batch.streams, batch.id) end
+  local reported = {runner = runner, report = report, claim = claim, batch = batch, index = report.indexes[1]}
+  return ACTIONS[report.kind](step, reported)
+end
+
+-- Returns an `Answer` of runners.py for each report that asks something.
+function reports.apply(step, runner, list)
+  if #list == 0 then return {} end
+  local stored, ended, answers = read_claims(runner, list), {}, {}
+  for _, report in ipairs(list) do
+    local claim = report.kind ~= 'body_ended' and standing_claim(stored, report)
+    if report.kind == 'body_ended' then end_hung(step, runner, report) end
+    if claim and ENDS_CLAIM[report.kind] then
+      for _, name in ipairs(report.names) do stored[name], ended[#ended + 1] = false, name end
+      if claim.bucket then leave_bucket(step, runner, report, claim.bucket) end
+    end
+    local answer = claim and act(step, runner, report, claim)
+    if ASKS[report.kind] then
+      answer = answer or {verdict = 'stop'}
+      answer.batch, answer.index, answer.exchange = report.batch, report.indexes[1], report.exchange
+      answers[#answers + 1] = answer
     end
   end
-  return owned, held_lane
+  if #ended > 0 then redis.call('HDEL', runners.claims_key(runner), unpack(ended)) end
+  return answers
 end
 
-local function park(id, index, lane, request, texts)
-  local approval, order, tool = request.id, call('INCR', P .. 'approval-turn'), string.sub(lane, 2)
-  call('HSET', BATCH .. id, 's' .. index, 'awaiting_approval ' .. approval, 'p' .. index, ARGV[texts])
-  call('HSET', APPROVAL .. approval, 'status', 'pending', 'batch', id, 'index', index, 'lane', lane,
-    'request', ARGV[texts + 1], 'arguments', ARGV[texts + 2], 'digest', request.digest, 'requested', now,
-    'expires', now + request.ttl, 'keep', request.keep, 'order', order)
-  call('ZADD', P .. 'pending', order, approval)
-  call('ZADD', P .. 'pending:' .. tool, order, approval)
-  call('ZADD', TIMERS, now + request.ttl, 'expire ' .. approval)
-  call('XADD', REQUESTS, order .. '-0', 'id', approval, 'tool', tool)
-  call('PUBLISH', P .. 'approvals', 'requested')
-  if request.webhook then open_errand(approval, request.webhook) end
-end
-
-local function settle_reported(id, ledger, indexes, owned, texts, details)
-  local key, records, fields = BATCH .. id, {}, {}
-  for n, i in ipairs(owned) do
-    records[n] = ARGV[texts + i - 1]
-    fields[#fields + 1], fields[#fields + 2] = 'c' .. indexes[i], 's' .. indexes[i]
-    if details.repeated then fields[#fields + 1], fields[#fields + 2] = 'p' .. indexes[i], 'g' .. indexes[i] end
-  end
-  call('HDEL', key, unpack(fields))
-  settle(id, ledger, #owned, joined(records))
-end
-
--- A report is {kind, batch, claim number, indexes, how many ARGV texts are its own, details}.
--- Returns the calls that may begin.
-local function apply_reports(token, reports, texts)
-  if #reports == 0 then return {} end
-  local held, may_begin, gone = P .. 'held:' .. token, {}, {}
-  local holds = read_holds(held, reports)
-  for _, report in ipairs(reports) do
-    local kind, id, claim, indexes, text_count, details = unpack(report)
-    local key, index, ledger = BATCH .. id, indexes[1], ledger_of(id)
-    local open = ledger[1] and not ledger[2]
-    if kind == 'begin' then
-      if open and string.match(holds[report.refs[1]] or '', '^%d+') == claim then
-        call('HSET', key, 's' .. index, 'running ' .. token)
-        may_begin[#may_begin + 1] = id .. ' ' .. index
-      end
-    else
-      local owned, lane = let_go(holds, gone, claim, report.refs, details.ran)
-      if open and #owned > 0 then
-        if details.failed then
-          for _, i in ipairs(owned) do stop_children(call('HGET', key, 'k' .. indexes[i])) end
-        end
-        if kind == 'settle' then
-          settle_reported(id, ledger, indexes, owned, texts, details)
-        elseif kind == 'park' then
-          park(id, index, lane, details, texts)
-        elseif kind == 'release' then
-          requeue(lane, id, index)
-        else
-          if details.solo then lane = 's' .. string.sub(lane, 2) end
-          call('HSET', key, 's' .. index, 'retrying ' .. lane, 'p' .. index, ARGV[texts])
-          call('ZADD', TIMERS, now + details.delay, 'retry ' .. id .. ' ' .. index)
-        end
-      end
-      if ledger[7] and kind ~= 'settle' then push(ledger[7], '["' .. id .. '"]') end
-    end
-    texts = texts + text_count
-  end
-  if #gone > 0 then call('HDEL', held, unpack(gone)) end
-  return may_begin
-end
+return reports

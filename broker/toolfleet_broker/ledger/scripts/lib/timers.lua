@@ -1,47 +1,46 @@
---include stop
---include limits
--- Everything that waits for a time waits here. Workers and waiting clients alike fire what is due.
+-- Sets and clears what waits for a time. lib/due.lua says what each kind does when its time comes.
+local steps = require('steps')
 
--- Celery lets a chord's keys expire. Those of a chord that waits for this batch must not.
-local function keep_chord_alive(id)
-  local alive = call('HGET', BATCH .. id, 'alive')
-  if not alive then return end
-  alive = cjson.decode(alive)
-  if alive.db ~= alive.own_db then call('SELECT', alive.db) end
-  for _, key in ipairs(alive.keys) do call('PERSIST', key) end
-  if alive.db ~= alive.own_db then call('SELECT', alive.own_db) end
-  call('ZADD', TIMERS, now + alive.every, 'alive ' .. id)
+local timers = {}
+
+timers.TIMERS = steps.PREFIX .. 'timers'
+-- Data whose retention ends waits apart, so that a heap of it never delays a retry or a deadline.
+-- Redis's own expiry is not used: a `volatile-*` policy would evict such keys before their time.
+timers.EXPIRIES = steps.PREFIX .. 'expiries'
+
+function timers.set(kind, subject, at)
+  redis.call('ZADD', timers.TIMERS, string.format('%d', at), kind .. ' ' .. subject)
 end
 
-local function retry(ref)
-  local id, index = string.match(ref, '^(%S+) (%d+)$')
-  local lane = string.match(call('HGET', BATCH .. id, 's' .. index) or '', '^retrying (.*)$')
-  if lane then requeue(lane, id, index) end
+function timers.clear(kind, subject)
+  redis.call('ZREM', timers.TIMERS, kind .. ' ' .. subject)
 end
 
-local function fire(kind, subject)
-  if kind == 'retry' then retry(subject)
-  elseif kind == 'unthrottle' then unthrottle(subject)
-  elseif kind == 'forget' then forget_approval(subject)
-  elseif kind == 'alive' then keep_chord_alive(subject)
-  elseif kind == 'deadline' then stop_at_deadline(subject)
-  elseif kind == 'orphan' then stop(subject, 'the call that submitted it was stopped')
-  elseif kind == 'sweep' then sweep(subject)
-  elseif kind == 'expire' and call('HGET', APPROVAL .. subject, 'status') == 'pending' then
-    expire_approval(subject)
-    effort = effort + 2
-  end
-  effort = effort + 2
-end
-
--- Returns the ms until the next timer, or -1 if there is none.
-local function fire_timers()
-  while true do
-    local first = call('ZRANGE', TIMERS, '0', '0', 'WITHSCORES')
-    if #first == 0 then return -1 end
-    local wait = tonumber(first[2]) - now
-    if wait > 0 or effort >= MOST_EFFORT then return math.max(wait, 0) end
-    call('ZREM', TIMERS, first[1])
-    fire(string.match(first[1], '^(%S+) (.*)$'))
+local function write_expiries(_, scored)
+  for first = 1, #scored, 1000 do
+    redis.call('ZADD', timers.EXPIRIES, unpack(scored, first, math.min(first + 999, #scored)))
   end
 end
+
+function timers.set_expiry(step, kind, subject, at)
+  local scored = steps.buffer(step, write_expiries)
+  scored[#scored + 1], scored[#scored + 2] = string.format('%d', at), kind .. ' ' .. subject
+end
+
+function timers.clear_expiry(kind, subject)
+  redis.call('ZREM', timers.EXPIRIES, kind .. ' ' .. subject)
+end
+
+-- The earliest of TIMERS or EXPIRIES, as {name, at}, or nil.
+function timers.first(key)
+  local name, at = unpack(redis.call('ZRANGE', key, '0', '0', 'WITHSCORES'))
+  return name and {name = name, at = tonumber(at)}
+end
+
+-- Removes a timer that `first` gave. Returns its kind and subject.
+function timers.take(key, timer)
+  redis.call('ZREM', key, timer.name)
+  return string.match(timer.name, '^(%S+) (.*)$')
+end
+
+return timers

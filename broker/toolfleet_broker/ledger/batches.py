@@ -1,0 +1,254 @@
+"""Storing, reading and cancelling batches."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from toolfleet_broker.coalescing import Coalescer
+from toolfleet_broker.errors import BatchNotFound, FleetFull
+from toolfleet_broker.ledger.new_batch import NewBatch, Plan, key_digest, plan_of
+from toolfleet_broker.ledger.records import AttemptLog, CallHead, CallState, Options
+from toolfleet_broker.ledger.results import Head, Result, read_chunks, read_log
+from toolfleet_broker.ledger.store import Store
+from toolfleet_broker.ledger.wire import Nothing, Record, Text, Texts
+from toolfleet_broker.redis.connection import Argument
+from toolfleet_registry.context import Progress
+
+# What one command may carry, so that none holds Redis for long, and every managed service takes it.
+_MOST_TEXTS = 3000
+_MOST_BYTES = 1 << 20
+_STAGING_MS = 60_000
+
+_read_heads = msgspec.json.Decoder(list[CallHead]).decode
+_read_options = msgspec.json.Decoder(Options).decode
+_read_state = msgspec.json.Decoder(CallState, strict=False).decode
+_read_progress = msgspec.json.Decoder(Progress | None).decode
+
+
+def not_found(batch_id: str) -> BatchNotFound:
+    return BatchNotFound(
+        f"there is no batch {batch_id!r}: the id is wrong, its retention ended, or Redis lost it"
+    )
+
+
+class _Batch(Record):
+    batch: str
+
+
+class _Submit(Record):
+    batches: list[Plan]
+    most_a_queue: int
+    most_an_owner: int
+
+
+class Submitted(Record):
+    """The outcomes are listed in scripts/batches/submit.lua."""
+
+    outcome: Literal["stored", "exists", "conflict", "unknown_tool", "queue_full", "owner_full", "unstaged"]
+    batch: str = ""
+    queue: str = ""
+    at: int = 0
+
+
+class _SubmitReply(Record):
+    now: int
+    answers: list[Submitted]
+
+
+class _Stage(Record):
+    batch: str
+    fields: Texts
+    ttl: int
+
+
+class Watch(Struct, frozen=True):
+    """A client to tell when a batch ends or, with `each_change`, whenever it changes."""
+
+    client: str
+    each_change: bool = False
+
+
+class _Read(Record):
+    batch: str
+    skip: int
+    with_head: bool
+    client: str | None = None
+    each_change: bool = False
+
+
+class _StoredHead(Record):
+    calls: Text
+    options: Text
+    created: int
+
+
+class ResultsPage(Record):
+    calls: int
+    settled: int
+    total_chunks: int
+    chunks: Texts
+    head: _StoredHead | None = None
+
+    def results(self) -> list[Result]:
+        return read_chunks(self.chunks.items)
+
+    def read_head(self, batch_id: str) -> Head:
+        assert self.head is not None, "the page was read without it"
+        calls, options = _read_heads(self.head.calls.data), _read_options(self.head.options.data)
+        return Head(batch_id, calls, options, self.head.created)
+
+
+class _ReadReply(Record):
+    page: ResultsPage | None = None
+
+
+class _States(Record):
+    batch: str
+    first: int
+    last: int
+
+
+class _StatesReply(Record):
+    states: Texts
+    logs: Texts
+    progress: Texts
+
+
+class Standing(Struct):
+    """All that is stored about an unfinished call, but its arguments."""
+
+    state: CallState
+    log: AttemptLog
+    progress: Progress | None
+
+
+class BatchSummary(Record):
+    calls: int
+    settled: int
+    result_bytes: int
+    owner: str | None = None
+
+    @property
+    def done(self) -> bool:
+        return self.settled >= self.calls
+
+
+class _SummaryReply(Record):
+    summary: BatchSummary | None = None
+
+
+class _CancelReply(Record):
+    found: bool = False
+    more: bool = False
+
+
+class _Poll(Record):
+    batches: Sequence[str]
+
+
+class Polled(Record):
+    now: int
+    next_timer: int | None = None
+    ended: Sequence[str] = ()
+
+
+class _FindKey(Record):
+    key: str
+
+
+class _FoundKey(Record):
+    batch: str | None = None
+
+
+class Batches:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._submits = Coalescer(self._submit_together)
+
+    async def submit(self, batch: NewBatch, stand_ins: Mapping[str, str], watcher: str | None) -> Submitted:
+        """Batches that are ready together share one script, and a large one is sent ahead in pieces."""
+        plan = plan_of(batch, stand_ins, watcher)
+        fields = plan.fields.items
+        share = max(len(fields) / _MOST_TEXTS, _size(fields) / _MOST_BYTES)
+        if share <= 1:
+            return await self._submits.ask(plan, share)
+        try:
+            for piece in _pieces(fields):
+                await self._store.run("batches/stage", _Stage(batch.id, Texts(piece), _STAGING_MS), Nothing)
+            plan.fields, plan.staged = Texts(()), len(fields) // 2
+            answer = await self._submits.ask(plan)
+        except FleetFull:
+            await self._unstage(batch.id)
+            raise
+        if answer.outcome != "stored":
+            await self._unstage(batch.id)
+        return answer
+
+    async def _unstage(self, batch_id: str) -> None:
+        await self._store.run("batches/unstage", _Batch(batch_id), Nothing)
+
+    async def _submit_together(self, plans: list[Plan]) -> list[Submitted]:
+        settings = self._store.settings
+        request = _Submit(plans, settings.max_waiting_calls, settings.max_waiting_calls_per_owner)
+        reply = await self._store.run("batches/submit", request, _SubmitReply)
+        for answer in reply.answers:
+            answer.at = reply.now
+        return reply.answers
+
+    async def read(
+        self, batch_id: str, skip: int, with_head: bool, watch: Watch | None = None
+    ) -> ResultsPage:
+        """The results after the first `skip` chunks."""
+        request = _Read(batch_id, skip, with_head)
+        if watch:
+            request.client, request.each_change = watch.client, watch.each_change
+        reply = await self._store.run("batches/watch" if watch else "batches/read", request, _ReadReply)
+        if reply.page is None:
+            raise not_found(batch_id)
+        return reply.page
+
+    async def standings(self, batch_id: str, indexes: range) -> list[Standing]:
+        """A call that has ended looks like a queued one."""
+        request = _States(batch_id, indexes[0], indexes[-1])
+        reply = await self._store.run("batches/states", request, _StatesReply)
+        stored = zip(reply.states.items, reply.logs.items, reply.progress.items, strict=True)
+        return [
+            Standing(_read_state(state or b"{}"), read_log(log or b"[]"), _read_progress(progress or b"null"))
+            for state, log, progress in stored
+        ]
+
+    async def summary(self, batch_id: str) -> BatchSummary:
+        reply = await self._store.run("batches/summary", _Batch(batch_id), _SummaryReply)
+        if reply.summary is None:
+            raise not_found(batch_id)
+        return reply.summary
+
+    async def cancel(self, batch_id: str) -> bool:
+        """Cancel a page of calls. Returns whether others remain."""
+        reply = await self._store.run("batches/cancel", _Batch(batch_id), _CancelReply)
+        if not reply.found:
+            raise not_found(batch_id)
+        return reply.more
+
+    async def poll(self, batch_ids: Sequence[str] = ()) -> Polled:
+        """Fire the timers that are due, and find which of these batches have ended."""
+        return await self._store.run("batches/poll", _Poll(batch_ids), Polled)
+
+    async def find_key(self, key: str, owner: str | None = None) -> str | None:
+        """The id of the batch that has this key."""
+        return (await self._store.run("batches/find_key", _FindKey(key_digest(key, owner)), _FoundKey)).batch
+
+
+def _size(texts: Sequence[Argument]) -> int:
+    return sum([len(text) for text in texts if type(text) is bytes])
+
+
+def _pieces(fields: Sequence[Argument]) -> Iterator[Sequence[Argument]]:
+    start = size = 0
+    for end in range(2, len(fields) + 1, 2):
+        size += _size(fields[end - 1 : end])
+        if end == len(fields) or end - start >= _MOST_TEXTS or size >= _MOST_BYTES:
+            yield fields[start:end]
+            start, size = end, 0

@@ -1,0 +1,200 @@
+"""A batch on its way in, and how it is laid out for scripts/batches/submit.lua."""
+
+import hashlib
+from collections.abc import Mapping, Set
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct
+
+from toolfleet_broker.ledger.records import AttemptLog, CallHead, LaneKind, Options, StoredCall, encode
+from toolfleet_broker.ledger.results import Result, chunk_of
+from toolfleet_broker.ledger.wire import Record, Text, Texts
+from toolfleet_broker.redis.connection import Argument
+from toolfleet_registry.execution.outcomes import Outcome
+from toolfleet_registry.providers.calls import ToolCall
+
+ENTRY_CALLS = 64
+ENTRY_BYTES = 1 << 18
+"""One claim takes calls from one list, which has at most this many, or this many bytes of arguments."""
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()[:32]
+
+
+def key_digest(key: str, owner: str | None) -> str:
+    """Under what name a key finds its batch. Owners never share one."""
+    return digest([owner, key])
+
+
+def identity_digest(identity: str) -> str:
+    return hashlib.sha256(identity.encode()).hexdigest()[:32]
+
+
+class Key(Struct, frozen=True):
+    digest: str
+    fingerprint: str
+    """Tells a repeat from another batch under the same key."""
+
+    @classmethod
+    def of(cls, key: str, owner: str | None, calls: list[ToolCall], identity: str | None) -> "Key":
+        # The identity counts too, so that a reused key never shows one user another's results.
+        read = [(call.id, call.name, call.problem, msgspec.json.decode(call.arguments)) for call in calls]
+        return cls(key_digest(key, owner), digest([read, identity]))
+
+
+class Caller(Record):
+    """The call inside which a batch was submitted."""
+
+    batch: str
+    index: str
+
+
+class KeepAlive(Record):
+    """The keys of a Celery chord that waits for a batch, and how often to save them from expiry, in ms."""
+
+    keys: list[str]
+    every: int
+    db: int
+    own_db: int
+
+
+class NewBatch(Struct, frozen=True):
+    """Times are in ms."""
+
+    id: str
+    calls: list[ToolCall]
+    options: Options
+    retention: int
+    kind: LaneKind = "call"
+    settled: Mapping[int, Outcome] = {}
+    """The calls that the producer has answered itself."""
+    paused: Set[int] = frozenset()
+    """The calls that the batch's approver wants a person to decide."""
+    deadline: int | None = None
+    owner: str | None = None
+    key: Key | None = None
+    caller: Caller | None = None
+    followups: Mapping[str, Any] = {}
+    """Each follow-up's arguments, by its name."""
+    reply: str | None = None
+    """The follow-up that answers a Celery task. An earlier batch with the same key gets it too."""
+    keepalive: KeepAlive | None = None
+
+    def heads(self) -> list[CallHead]:
+        return [CallHead(call.id, call.name, call.kind) for call in self.calls]
+
+
+class Entry(Record):
+    """See scripts/lib/lanes.lua."""
+
+    batch: str
+    left: int
+    indexes: list[str]
+    next: str | None = None
+
+
+class Indexes(Record):
+    indexes: list[str]
+    next: str | None = None
+
+
+class Queued(Record):
+    lane: str
+    entry: Entry
+
+
+class Reply(Record):
+    name: str
+    call: Text
+
+
+class Plan(Record):
+    id: str
+    fields: Texts
+    queued: list[Queued]
+    unsettled: int
+    staged: int | None = None
+    """How many fields were sent ahead, if they were."""
+    deadline: int | None = None
+    owner: str | None = None
+    key: str | None = None
+    fingerprint: str | None = None
+    caller: Caller | None = None
+    reply: Reply | None = None
+
+
+def followup_call(arguments: Any) -> bytes:
+    return encode(StoredCall(0, "", Raw(encode(arguments))))
+
+
+def plan_of(batch: NewBatch, stand_ins: Mapping[str, str], watcher: str | None) -> Plan:
+    """`stand_ins` maps the names that providers were given to the tools' own. `watcher` hears the end."""
+    fields = _batch_fields(batch, watcher)
+    by_tool: dict[str, list[int]] = {}
+    settled, paused = batch.settled, batch.paused
+    for index, call in enumerate(batch.calls):
+        if index not in settled:
+            stored = StoredCall(index, call.id, Raw(call.arguments), index in paused)
+            fields += (f"call:{index}", encode(stored))
+            by_tool.setdefault(stand_ins.get(call.name, call.name), []).append(index)
+    queued = []
+    for tool, indexes in by_tool.items():
+        first, *rest = _split(batch.calls, indexes)
+        queued.append(
+            Queued(f"{batch.kind}:{tool}", Entry(batch.id, len(indexes), first.indexes, first.next))
+        )
+        for part in rest:
+            fields += (f"next:{part.indexes[0]}", encode(part))
+    fields += ("lanes", encode([each.lane for each in queued]))
+    return Plan(
+        id=batch.id,
+        fields=Texts(fields),
+        queued=queued,
+        unsettled=len(batch.calls) - len(settled),
+        deadline=batch.deadline,
+        owner=batch.owner,
+        key=batch.key.digest if batch.key else None,
+        fingerprint=batch.key.fingerprint if batch.key else None,
+        caller=batch.caller,
+        reply=Reply(batch.reply, Text(followup_call(batch.followups[batch.reply]))) if batch.reply else None,
+    )
+
+
+def _batch_fields(batch: NewBatch, watcher: str | None) -> list[Argument]:
+    fields: list[Argument] = ["calls", len(batch.calls), "retention", batch.retention]
+    fields += ("options", encode(batch.options), "heads", encode(batch.heads()))
+    if watcher:
+        fields += ("watchers", encode([watcher]))
+    if batch.options.identity is not None:
+        fields += ("identity", identity_digest(batch.options.identity))
+    if batch.owner:
+        fields += ("owner", batch.owner)
+    if batch.key:
+        fields += ("key", batch.key.digest, "fingerprint", batch.key.fingerprint)
+    if batch.settled:
+        chunk = chunk_of(
+            [Result.of(index, each, None, AttemptLog()) for index, each in batch.settled.items()]
+        )
+        fields += ("settled", len(batch.settled), "chunks", 1, "bytes", len(chunk), "results:1", chunk)
+    if batch.followups:
+        fields += ("followups", encode(list(batch.followups)))
+        for name, arguments in batch.followups.items():
+            fields += (f"followup:{name}", followup_call(arguments))
+    if batch.keepalive:
+        fields += ("keepalive", encode(batch.keepalive))
+    return fields
+
+
+def _split(calls: list[ToolCall], indexes: list[int]) -> list[Indexes]:
+    """One tool's calls as a chain of lists, each named after its first call."""
+    parts, size = [Indexes([])], 0
+    for index in indexes:
+        if len(parts[-1].indexes) == ENTRY_CALLS or size >= ENTRY_BYTES:
+            parts[-1].next = str(index)
+            parts.append(Indexes([]))
+            size = 0
+        parts[-1].indexes.append(str(index))
+        size += len(calls[index].arguments)
+    return parts

@@ -1,0 +1,147 @@
+"""Results as they are stored, and as callers get them.
+
+A chunk is results joined by commas. A runner or a producer makes a `Result`. Where the ledger ends a call by
+itself, a script stores only the facts, as an `Ending`, and the words are given here.
+"""
+
+from collections.abc import Iterable
+from typing import Literal
+
+import msgspec
+from msgspec import Raw, Struct
+
+from toolfleet_broker.ledger.records import NULL, AttemptLog, CallHead, Options
+from toolfleet_registry.execution import outcomes
+from toolfleet_registry.execution.outcomes import Outcome
+from toolfleet_registry.execution.rendering import read_rendered
+from toolfleet_registry.media import Media
+from toolfleet_registry.results import Results, Status, ToolResult
+
+Cause = Literal["cancelled", "deadline", "orphaned", "gone", "denied", "expired"]
+
+CAUSES: dict[Cause, str] = {
+    "cancelled": "the batch was cancelled",
+    "deadline": "the batch's deadline passed",
+    "orphaned": "the call that submitted it was stopped",
+    "gone": "the batch is gone",
+    "denied": "no reason was given.",
+    "expired": "the request expired before anyone decided.",
+}
+
+
+class Result(Struct, array_like=True, gc=False):
+    """With `text`, the value is the content. With no `content`, the content is the value's JSON."""
+
+    index: int
+    status: Status
+    content: str | None
+    finished: float | None
+    log: AttemptLog
+    value: Raw = NULL
+    text: bool = False
+    truncated: bool = False
+    changes: Raw = NULL
+    media: tuple[Media, ...] = ()
+    duplicate_of: str | None = None
+
+    @classmethod
+    def of(
+        cls, index: int, outcome: Outcome, finished: float | None, log: AttemptLog, changes: Raw = NULL
+    ) -> "Result":
+        assert outcome.status != "paused"
+        return cls(
+            index=index,
+            status=outcome.status,
+            content=outcome.content,
+            finished=finished,
+            log=log,
+            value=Raw(outcome.value) if outcome.value else NULL,
+            text=not outcome.value,
+            truncated=outcome.truncated,
+            changes=changes,
+            media=outcome.media,
+        )
+
+
+class Ending(Struct):
+    index: int
+    status: Status
+    cause: Cause
+    at: int
+    reason: str = ""
+    log: str = "[]"
+    running_since: int | None = None
+
+    def as_result(self) -> Result:
+        log = read_log(self.log)
+        if self.running_since:
+            log.attempts += 1
+            log.first_start, log.last_start = log.first_start or self.running_since, self.running_since
+        return Result.of(self.index, self._outcome(may_have_run=log.attempts > 0), self.at, log)
+
+    def _outcome(self, may_have_run: bool) -> Outcome:
+        why = self.reason or CAUSES[self.cause]
+        if self.status == "denied":
+            return outcomes.denied(why)
+        effect = "The tool may have run." if may_have_run else "The tool did not run."
+        return Outcome(self.status, f"Error: the call was {self.status}: {why}. {effect}")
+
+
+read_log = msgspec.json.Decoder(AttemptLog).decode
+_read_results = msgspec.json.Decoder(list[Result]).decode
+_read_endings = msgspec.json.Decoder(list[Ending], strict=False).decode
+_encode = msgspec.json.Encoder().encode
+
+
+def chunk_of(results: list[Result]) -> bytes:
+    return _encode(results)[1:-1]
+
+
+def read_chunks(chunks: Iterable[bytes]) -> list[Result]:
+    results: list[Result] = []
+    for chunk in chunks:
+        if chunk.startswith(b"{"):
+            results += [ending.as_result() for ending in _read_endings(b"[%b]" % chunk)]
+        else:
+            results += _read_results(b"[%b]" % chunk)
+    return results
+
+
+class Head(Struct):
+    """What never changes about a batch. `created` is in ms."""
+
+    id: str
+    calls: list[CallHead]
+    options: Options
+    created: int
+
+    def tool_result(self, result: Result) -> ToolResult:
+        call, log = self.calls[result.index], result.log
+        content, value = read_rendered(result.content, b"" if result.text else result.value)
+        return ToolResult(
+            id=call.id,
+            name=call.name,
+            status=result.status,
+            content=content,
+            value=value,
+            attempts=log.attempts,
+            truncated=result.truncated,
+            index=result.index,
+            submitted_at=self.created / 1000,
+            started_at=log.first_start and log.first_start / 1000,
+            finished_at=(result.finished or self.created) / 1000,
+            kind=call.kind,
+            media=result.media,
+            duplicate_of=result.duplicate_of,
+        )
+
+    def results(self, settled: list[Result]) -> Results:
+        """All the batch's results in call order, with its state after their changes."""
+        ordered = sorted(settled, key=_index)
+        changes = [msgspec.json.decode(each.changes) for each in ordered if len(each.changes) > len(NULL)]
+        state = dict(self.options.state or ())
+        return Results([self.tool_result(each) for each in ordered], state, changes, self.id)
+
+
+def _index(result: Result) -> int:
+    return result.index

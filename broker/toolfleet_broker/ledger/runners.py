@@ -1,0 +1,237 @@
+"""The runners' side of the ledger: joining, exchanges, leases and recovery."""
+
+from collections.abc import Mapping, Sequence
+from typing import Literal
+
+import msgspec
+
+from toolfleet_broker.ledger.batches import ResultsPage
+from toolfleet_broker.ledger.records import (
+    AttemptLog,
+    CatalogEntry,
+    LaneKind,
+    Options,
+    Rule,
+    StoredCall,
+    WorkerInfo,
+)
+from toolfleet_broker.ledger.reports import Report
+from toolfleet_broker.ledger.results import read_log
+from toolfleet_broker.ledger.store import Store
+from toolfleet_broker.ledger.wire import Nothing, Record, Text, Texts
+from toolfleet_broker.settings import ms
+from toolfleet_registry.execution.gate import Grant
+
+TOTAL, INTERNAL, SUSPECTS = "total", "internal", "suspects"
+"""The kinds of slot that the ledger knows. Every call takes one of `TOTAL` and one of its rule's kind, but
+follow-ups, checks and answers to unknown tools take only an `INTERNAL` one, and suspects take `SUSPECTS`."""
+
+_read_options = msgspec.json.Decoder(Options).decode
+_read_calls = msgspec.json.Decoder(list[StoredCall]).decode
+_read_grant = msgspec.json.Decoder(Grant).decode
+
+
+class KnownTool(Record):
+    name: str
+    entry: CatalogEntry
+    rule: Rule | None = None
+    """None if the runner does not serve it."""
+
+
+class Member(Record):
+    runner: str
+    """An id that no runner has had before."""
+    worker: str
+    pool: str
+    """From `Runners.pool_for`."""
+    wake_message: str
+    """What is put on the pool's queue when there is work."""
+    lease: int
+    info: WorkerInfo
+    tools: Sequence[KnownTool]
+
+
+class Exchange(Record):
+    runner: str
+    pool: str
+    number: int
+    heard: int
+    """The number of the last exchange whose reply arrived."""
+    reports: Sequence[Report]
+    free: Mapping[str, int]
+    """Free slots, by kind."""
+    shares: Mapping[str, int]
+    """The most calls to give of each paced tool. The default is 1."""
+    cached: Mapping[str, bool]
+    """The batches whose options the runner has."""
+    woken: bool = False
+    """Whether the runner has taken a message from the pool's queue."""
+    answers_unknown: bool = False
+    """Whether to give it calls of tools that no worker has advertised."""
+
+
+class Parent(Record):
+    """The batch that a follow-up follows, with its results if they are small."""
+
+    id: str
+    results: ResultsPage | None = None
+
+
+class Claim(Record):
+    """Calls of one batch and one tool. A call that has a past comes alone."""
+
+    batch: str
+    kind: LaneKind
+    tool: str
+    slot: str
+    calls: Texts
+    asks_to_begin: bool = False
+    options: Text | None = None
+    log: Text | None = None
+    grant: Text | None = None
+    parent: Parent | None = None
+
+    def read_calls(self) -> list[StoredCall]:
+        return _read_calls(b"[%b]" % b",".join(self.calls.items))
+
+    def read_options(self) -> Options | None:
+        """None if the runner said that it has them."""
+        return _read_options(self.options.data) if self.options else None
+
+    def read_log(self) -> AttemptLog | None:
+        return read_log(self.log.data) if self.log else None
+
+    def read_grant(self) -> Grant | None:
+        return _read_grant(self.grant.data) if self.grant else None
+
+
+class Answer(Record):
+    """To a report that asks something. `stop` means that the call is no longer this runner's to run."""
+
+    batch: str
+    index: int
+    exchange: int
+    verdict: Literal["go", "stop"]
+
+
+class Notice(Record):
+    """`stop`: the call was cancelled. `awaits_child`: it submitted a batch, which needs its slot."""
+
+    kind: Literal["stop", "awaits_child"]
+    batch: str
+    index: int
+
+
+class Exchanged(Record):
+    """See scripts/runners/exchange.lua."""
+
+    outcome: Literal["done", "stale", "fenced"]
+    now: int = 0
+    claims: Sequence[Claim] = ()
+    answers: Sequence[Answer] = ()
+    notices: Sequence[Notice] = ()
+    more: bool = False
+    next_timer: int | None = None
+
+
+class _Renew(Record):
+    runners: Sequence[str]
+    lease: int
+    trouble: str
+
+
+class Renewed(Record):
+    """See scripts/runners/renew.lua."""
+
+    now: int
+    next_timer: int | None = None
+    retired: Sequence[str] = ()
+    noticed: Sequence[str] = ()
+    has_work: bool = False
+    suspects: int = 0
+    has_deaths: bool = False
+
+
+class _Retire(Record):
+    runners: Sequence[str]
+    reserved: int
+    expired_before: int | None = None
+
+
+class _Runner(Record):
+    runner: str | None = None
+
+
+class AbandonedCall(Record):
+    """A call as its runner left it, with the policy that it started under."""
+
+    batch: str
+    index: int
+    kind: LaneKind
+    tool: str
+    state: Literal["claimed", "running"]
+    exchange: int
+    since: int
+    idempotent: bool = False
+    retries: int = 0
+    log: Text | None = None
+
+    def read_log(self) -> AttemptLog:
+        return read_log(self.log.data) if self.log else AttemptLog()
+
+
+class Abandoned(Record):
+    now: int
+    runner: str = ""
+    calls: Sequence[AbandonedCall] = ()
+    options: dict[str, Text] = msgspec.field(default_factory=dict)
+
+    def read_options(self) -> dict[str, Options]:
+        """By batch."""
+        return {batch: _read_options(text.data) for batch, text in self.options.items()}
+
+
+class _Recover(Record):
+    runner: str
+    reports: Sequence[Report]
+
+
+class Runners:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def pool_for(self, digest: str) -> str:
+        """The name of a pool, which is the key of its queue. `digest` stands for its tools and rules."""
+        return f"{self._store.connection.prefix[:-1]}.slices.{digest}"
+
+    async def join(self, member: Member) -> None:
+        await self._store.run("runners/join", member, Nothing)
+
+    async def exchange(self, request: Exchange) -> Exchanged:
+        """One try. Use it through a `Session`."""
+        return await self._store.once("runners/exchange", request, Exchanged)
+
+    async def wait_for_message(self, pool: str, seconds: float) -> bool:
+        """Take a message from a pool's queue, waiting for one. The ledger's `blocks_for` must allow that."""
+        return await self._store.connection.once(lambda ask: ask("BRPOP", pool, seconds)) is not None
+
+    async def renew(self, runners: Sequence[str], trouble: str = "") -> Renewed:
+        """One try. `trouble` says why the worker can't work."""
+        request = _Renew(runners, ms(self._store.settings.lease), trouble)
+        return await self._store.once("runners/renew", request, Renewed)
+
+    async def retire(self, runner: str) -> None:
+        """Fence a runner. For one lease, its calls are left to the caller to recover."""
+        await self._store.run("runners/retire", _Retire([runner], ms(self._store.settings.lease)), Nothing)
+
+    async def retire_expired(self, before: int) -> None:
+        """Fence the runners whose leases ran out before this time of Redis's."""
+        await self._store.run("runners/retire", _Retire((), 0, before), Nothing)
+
+    async def abandoned(self, runner: str | None = None) -> Abandoned:
+        """Some calls of this retired runner, or of any whose calls are left to nobody."""
+        return await self._store.run("runners/abandoned", _Runner(runner), Abandoned)
+
+    async def recover(self, runner: str, reports: Sequence[Report]) -> None:
+        """Report in a retired runner's name."""
+        await self._store.run("runners/recover", _Recover(runner, reports), Nothing)

@@ -1,0 +1,117 @@
+#!lua
+-- Stores batches, queues their calls and wakes runners. A full Redis refuses the whole script.
+-- In:  batches (each a `Plan` of new_batch.py), most_a_queue, most_an_owner.
+-- Out: now, and for each batch an outcome:
+--   stored
+--   exists, conflict  a batch with this id or key is there, with the same calls or with others; `batch` names it
+--   unknown_tool      a tool is not in the catalog
+--   queue_full        `queue` would pass its limit
+--   owner_full        the owner would pass its limit
+--   unstaged          the pieces that were sent ahead are not all there
+local steps = require('steps')
+local hashes = require('hashes')
+local batches = require('batches')
+local catalog = require('catalog')
+local lanes = require('lanes')
+local turns = require('turns')
+
+local function queue_of(lane)
+  local tool = catalog.entry(select(2, lanes.split(lane)))
+  return tool and tool.queue or 'default'
+end
+
+local function find_full_queue(step, plan, most)
+  local depths = {}
+  for lane, depth in pairs(lanes.depths(step)) do
+    local queue = queue_of(lane)
+    depths[queue] = (depths[queue] or 0) + depth
+  end
+  for _, queued in ipairs(plan.queued) do
+    local queue = queue_of(queued.lane)
+    depths[queue] = (depths[queue] or 0) + queued.entry.left
+    if depths[queue] > most then return queue end
+  end
+end
+
+-- `checks` remembers what this step has read: the waiting calls, and the lanes whose tools are known.
+local function find_refusal(step, request, plan, checks)
+  for _, queued in ipairs(checks.any_advertised and plan.queued or {}) do
+    local lane = queued.lane
+    checks.known[lane] = checks.known[lane] or catalog.has(select(2, lanes.split(lane)))
+    if not checks.known[lane] then return {outcome = 'unknown_tool'} end
+  end
+  if checks.waiting + plan.unsettled > request.most_a_queue then
+    local queue = find_full_queue(step, plan, request.most_a_queue)
+    if queue then return {outcome = 'queue_full', queue = queue} end
+  end
+  if plan.owner then
+    local unfinished = tonumber(redis.call('HGET', batches.OWNERS, plan.owner) or 0)
+    if unfinished + plan.unsettled > request.most_an_owner then return {outcome = 'owner_full'} end
+  end
+  if plan.staged and redis.call('HLEN', batches.STAGING .. plan.id) ~= plan.staged then
+    return {outcome = 'unstaged'}
+  end
+end
+
+-- A Celery task that repeats a key still needs its own answer when the first batch ends.
+local function add_reply(step, batch, reply)
+  if not hashes.add_to_list(batch.hash, 'followups', reply.name) then return end
+  redis.call('HSET', batch.hash, 'followup:' .. reply.name, steps.text(reply.call))
+  if batches.is_finished(batch) then require('followups').start(step, batch, reply.name) end
+end
+
+local function find_earlier(step, plan)
+  if redis.call('EXISTS', batches.key(plan.id)) == 1 then return {outcome = 'exists', batch = plan.id} end
+  local id = plan.key and redis.call('GET', batches.KEY .. plan.key)
+  if not id then return nil end
+  local batch = batches.find(step, id)
+  if not batch then return require('retention').forget_batch(step, id) end
+  if redis.call('HGET', batch.hash, 'fingerprint') ~= plan.fingerprint then
+    return {outcome = 'conflict', batch = id}
+  end
+  if plan.reply then add_reply(step, batch, plan.reply) end
+  return {outcome = 'exists', batch = id}
+end
+
+-- A child batch ends with the call that submitted it, and that call gives up its slot meanwhile.
+local function adopt(step, id, caller)
+  local parent, state = batches.load(caller.batch), require('calls').state(caller.batch, caller.index)
+  if parent and parent.cancelled then return require('cancelling').cancel_orphan(step, id) end
+  if not (state and state.runner) then return end
+  hashes.add_to_list(parent.hash, 'children:' .. caller.index, id)
+  require('runners').notify(step, state.runner, {kind = 'awaits_child', batch = caller.batch, index = caller.index})
+end
+
+local function store(step, plan)
+  local id, hash, turn = plan.id, batches.key(plan.id), turns.next(step)
+  if plan.staged then
+    redis.call('RENAME', batches.STAGING .. id, hash)
+    require('timers').clear_expiry('staging', id)
+  end
+  redis.call('HSET', hash, 'created', step.stamp, 'turn', hashes.digits(turn), steps.texts(plan.fields))
+  for _, queued in ipairs(plan.queued) do lanes.add(step, queued.lane, turn, queued.entry) end
+  if plan.key then redis.call('SET', batches.KEY .. plan.key, id) end
+  if plan.owner then hashes.count(batches.OWNERS, plan.owner, plan.unsettled) end
+  if plan.deadline then
+    redis.call('HSET', hash, 'deadline', step.now + plan.deadline)
+    require('timers').set('deadline', id, step.now + plan.deadline)
+  end
+  if plan.reply then require('followups').keep_chord_alive(step, id) end
+  -- Results that the producer gave itself are among the fields. If that is all of them, the batch is done.
+  if plan.unsettled == 0 then require('settling').finish(step, batches.load(id)) end
+  if plan.caller then adopt(step, id, plan.caller) end
+end
+
+return steps.write(function(step, request)
+  local advertised = redis.call('EXISTS', catalog.ENTRIES) == 1
+  local checks = {waiting = lanes.total_depth(), any_advertised = advertised, known = {}}
+  local answers = {}
+  for position, plan in ipairs(request.batches) do
+    answers[position] = find_earlier(step, plan) or find_refusal(step, request, plan, checks)
+    if not answers[position] then
+      store(step, plan)
+      answers[position], checks.waiting = {outcome = 'stored'}, checks.waiting + plan.unsettled
+    end
+  end
+  return {now = step.stamp, answers = answers}
+end)

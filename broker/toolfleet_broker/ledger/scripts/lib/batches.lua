@@ -1,0 +1,65 @@
+-- A batch's hash. docs/architecture.md lists its fields.
+local steps = require('steps')
+local hashes = require('hashes')
+
+local batches = {}
+
+local BATCH = steps.PREFIX .. 'batch:'
+batches.STAGING = steps.PREFIX .. 'staging:'
+-- Followed by a key's digest: the id of the batch that has that key.
+batches.KEY = steps.PREFIX .. 'key:'
+-- The calls that each owner has unfinished.
+batches.OWNERS = steps.PREFIX .. 'owners'
+
+function batches.key(id)
+  return BATCH .. id
+end
+
+-- The batch's small fields by name, with its `id` and its Redis key as `hash`. Nil if there is no such batch.
+function batches.load(id)
+  local hash = BATCH .. id
+  local calls, settled, chunks, bytes, cancelled, deadline, watchers, streams, retention, followups, parent,
+    owner, identity, expires = unpack(redis.call('HMGET', hash,
+    'calls', 'settled', 'chunks', 'bytes', 'cancelled', 'deadline', 'watchers', 'streams', 'retention', 'followups',
+    'parent', 'owner', 'identity', 'expires'))
+  if not calls then return nil end
+  return {
+    id = id, hash = hash, calls = tonumber(calls), settled = tonumber(settled or 0),
+    chunks = tonumber(chunks or 0), bytes = tonumber(bytes or 0), cancelled = cancelled,
+    deadline = deadline and tonumber(deadline), watchers = watchers, streams = streams,
+    retention = tonumber(retention), followups = followups, parent = parent, owner = owner, identity = identity,
+    expires = expires and tonumber(expires),
+  }
+end
+
+-- The same, but nil also for a batch whose retention has ended, and that no step has removed yet.
+function batches.find(step, id)
+  local batch = batches.load(id)
+  return batch and not (batch.expires and batch.expires <= step.now) and batch or nil
+end
+
+function batches.is_finished(batch)
+  return batch.settled >= batch.calls
+end
+
+function batches.is_past_deadline(step, batch)
+  return batch.deadline and batch.deadline <= step.now
+end
+
+-- The names of one per-call field, such as 'state:', for each of `indexes`.
+function batches.fields(field, indexes)
+  local names = {}
+  for position = 1, #indexes do names[position] = field .. indexes[position] end
+  return names
+end
+
+-- That field's values. An absent one is false.
+function batches.values(batch, field, indexes)
+  return redis.call('HMGET', batch.hash, unpack(batches.fields(field, indexes)))
+end
+
+function batches.chunk_field(number)
+  return 'results:' .. hashes.digits(number)
+end
+
+return batches

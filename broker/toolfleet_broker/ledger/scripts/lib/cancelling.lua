@@ -1,0 +1,78 @@
+-- Cancels a batch. The mark `cancelled` takes effect at once: nothing more is claimed, approved or reported.
+-- The calls then settle a page at a time, so that a large batch never holds Redis.
+local hashes = require('hashes')
+local batches = require('batches')
+local calls = require('calls')
+local lanes = require('lanes')
+local runners = require('runners')
+local settling = require('settling')
+local timers = require('timers')
+
+local cancelling = {}
+
+local function interrupt(step, batch, index)
+  local state = calls.state(batch.id, index) or {}
+  if state.runner then
+    runners.notify(step, state.runner, {kind = 'stop', batch = batch.id, index = index})
+  elseif state.state == 'retrying' then
+    timers.clear('retry', calls.name(batch.id, index))
+  elseif state.approval then
+    require('approvals').cancel(step, state.approval, batch.cancelled)
+  end
+end
+
+-- Settles the next page of a cancelled batch. Returns whether calls remain.
+function cancelling.sweep(step, id)
+  local batch = batches.load(id)
+  if not batch then return false end
+  local swept, unsettled = tonumber(redis.call('HGET', batch.hash, 'swept') or 0), {}
+  while swept < batch.calls and step.effort > 0 do
+    local index = hashes.digits(swept)
+    if redis.call('HEXISTS', batch.hash, 'call:' .. index) == 1 then
+      redis.call('HDEL', batch.hash, 'next:' .. index)
+      interrupt(step, batch, index)
+      unsettled[#unsettled + 1] = index
+    end
+    swept, step.effort = swept + 1, step.effort - 1
+  end
+  redis.call('HSET', batch.hash, 'swept', swept)
+  if #unsettled > 0 then
+    settling.end_calls(step, batch, unsettled, {status = 'cancelled', cause = batch.cancelled})
+  end
+  local more = not batches.is_finished(batch) and swept < batch.calls
+  if more then timers.set('sweep', id, step.now) else timers.clear('sweep', id) end
+  return more
+end
+
+-- Entries that no runner has touched leave their lanes now. The others are dropped when they are reached.
+local function withdraw(step, batch)
+  lanes.write(step)
+  local turn, names = unpack(redis.call('HMGET', batch.hash, 'turn', 'lanes'))
+  for _, lane in ipairs(hashes.list(names)) do
+    for _, queued in ipairs(lanes.entries(lane, turn, turn, -1)) do
+      local entry = cjson.decode(queued.encoded)
+      if entry.batch == batch.id then
+        lanes.remove(step, lane, {queued.encoded})
+        lanes.count(step, lane, -entry.left)
+      end
+    end
+  end
+end
+
+-- `cause` is a `Cause` of results.py. Returns whether calls remain to be settled.
+function cancelling.cancel(step, id, cause)
+  local batch = batches.load(id)
+  if not batch or batches.is_finished(batch) then return false end
+  if redis.call('HSETNX', batch.hash, 'cancelled', cause) == 1 then withdraw(step, batch) end
+  return cancelling.sweep(step, id)
+end
+
+function cancelling.cancel_at_deadline(step, id)
+  return cancelling.cancel(step, id, 'deadline')
+end
+
+function cancelling.cancel_orphan(step, id)
+  return cancelling.cancel(step, id, 'orphaned')
+end
+
+return cancelling

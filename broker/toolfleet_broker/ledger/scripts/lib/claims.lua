@@ -1,0 +1,207 @@
+-- Takes a slice of queued calls for a runner, oldest turn first, up to its free slots.
+--
+-- A claim is stored twice, as the call's state and among the runner's claims:
+--   state                'running', or 'claimed' while the runner has yet to ask whether the body may begin
+--   runner, exchange     who has it, and the number of the exchange that gave it: the fence
+--   since, lane, bucket  when it was given, where it came from, and the limit that it counts in
+--   idempotent, retries  the policy that it started under, which decides whether a crash allows another run
+local steps = require('steps')
+local hashes = require('hashes')
+local batches = require('batches')
+local catalog = require('catalog')
+local lanes = require('lanes')
+local pools = require('pools')
+local runners = require('runners')
+local turns = require('turns')
+
+local claims = {}
+
+-- A slice is small enough that producers, Redis and runners each work on a different one at a time.
+local MOST_CALLS, MOST_CLAIMS, MOST_BYTES = 256, 16, 1048576
+-- What is left of a large batch goes behind the next few arrivals, so that it does not starve them.
+local SMALL_BATCH, TURNS_BEHIND = 8, 16
+local LANES_A_PAGE = 32
+-- A follow-up brings along results up to this size, which saves it a round trip.
+local SMALL_RESULTS = 4096
+
+-- Follow-ups, checks and answers to unknown tools. None runs a tool's body, so each may repeat.
+local INTERNAL = {slot = 'internal', asks_to_begin = false, idempotent = true}
+
+local function rule_for(request, lane, stored)
+  local kind, tool = lanes.split(lane)
+  if stored and kind ~= 'check' then
+    local rule = cjson.decode(stored)
+    if kind == 'suspect' then rule.slot = 'suspects' end
+    rule.share = rule.paced and (request.shares[tool] or 1)
+    return rule
+  end
+  -- Calls submitted before the first worker may name a tool that none has. Any runner answers those.
+  local unknown = not stored and request.answers_unknown and not catalog.has(tool)
+  return (stored or kind == 'followup' or unknown) and INTERNAL or nil
+end
+
+local function room(free, rule)
+  local own = free[rule.slot] or 0
+  return rule == INTERNAL and own or math.min(own, free.total)
+end
+
+-- A paced tool's calls are taken a few at a time, which leaves the rest to other runners.
+local function room_in_slice(free, rule)
+  return math.min(room(free, rule), rule.share or math.huge)
+end
+
+local function take_slots(free, rule, count)
+  if rule.share then rule.share = rule.share - count end
+  free[rule.slot] = free[rule.slot] - count
+  if rule ~= INTERNAL then free.total = free.total - count end
+end
+
+-- The rules of the oldest lanes that the runner serves, by lane, and those lanes in which it has room.
+local function find_lanes(request)
+  local rules, open, skip = {}, {}, 0
+  repeat
+    local page, tools = lanes.ready(skip, LANES_A_PAGE), {}
+    for position, lane in ipairs(page) do tools[position] = select(2, lanes.split(lane)) end
+    for position, stored in ipairs(#page > 0 and pools.rules(request.pool, tools) or {}) do
+      local lane = page[position]
+      rules[lane] = rule_for(request, lane, stored)
+      if rules[lane] and room(request.free, rules[lane]) > 0 then open[#open + 1] = lane end
+      if #open == MOST_CLAIMS then return rules, open end
+    end
+    skip = skip + LANES_A_PAGE
+  until #page < LANES_A_PAGE
+  return rules, open
+end
+
+-- The entries of one batch share a turn, and are taken in the order of their calls.
+local function comes_first(one, other)
+  if one.turn ~= other.turn then return one.turn < other.turn end
+  return tonumber(one.entry.indexes[1]) < tonumber(other.entry.indexes[1])
+end
+
+local function find_entries(request, rules, open)
+  local found = {}
+  for _, lane in ipairs(open) do
+    local rule = rules[lane]
+    -- Under a limit, entries may be set aside rather than taken, so more of them are looked at.
+    local most = rule.limit and MOST_CALLS or math.min(MOST_CLAIMS, room_in_slice(request.free, rule))
+    for _, queued in ipairs(lanes.entries(lane, '-inf', '+inf', hashes.digits(math.ceil(most / #open)))) do
+      queued.entry = cjson.decode(queued.encoded)
+      found[#found + 1] = queued
+    end
+  end
+  if #open > 1 then table.sort(found, comes_first) end
+  return found
+end
+
+-- Returns the first `count` calls of an entry, and puts back the rest.
+local function split_entry(step, batch, queued, entry, count)
+  local indexes = entry.indexes
+  lanes.count(step, queued.lane, -count)
+  if count == entry.left then return indexes end
+  entry.left, entry.indexes = entry.left - count, {unpack(indexes, count + 1)}
+  if count == #indexes then
+    local field = 'next:' .. entry.next
+    local following = cjson.decode(redis.call('HGET', batch.hash, field))
+    redis.call('HDEL', batch.hash, field)
+    entry.indexes, entry.next = following.indexes, following.next
+  end
+  local turn = entry.left > SMALL_BATCH and turns.next(step) + TURNS_BEHIND or queued.turn
+  lanes.put_back(step, queued.lane, turn, cjson.encode(entry))
+  return {unpack(indexes, 1, count)}
+end
+
+local function record_claim(step, request, slice, taken)
+  local batch, rule, indexes = taken.batch, taken.rule, taken.indexes
+  local claim = cjson.encode({
+    state = rule.asks_to_begin and 'claimed' or 'running', runner = request.runner, exchange = request.number,
+    since = step.stamp, lane = taken.lane, bucket = taken.bucket, idempotent = rule.idempotent, retries = rule.retries,
+  })
+  local names, states, stored = batches.fields(batch.id .. ':', indexes), {}, slice.stored
+  for position = 1, #indexes do
+    stored[#stored + 1], stored[#stored + 2] = names[position], claim
+    states[2 * position - 1], states[2 * position] = 'state:' .. indexes[position], claim
+  end
+  redis.call('HSET', batch.hash, unpack(states))
+  if taken.bucket then require('limits').occupy(step, taken.bucket, rule.limit, names, request.number) end
+  take_slots(request.free, rule, #indexes)
+end
+
+local function describe_parent(step, id)
+  local parent = batches.load(id)
+  local small = parent and parent.calls <= SMALL_BATCH
+    and parent.bytes + redis.call('HSTRLEN', parent.hash, 'options') <= SMALL_RESULTS
+  return {id = id, results = small and require('reading').page(step, parent, 0, true)}
+end
+
+-- Adds a `Claim` of runners.py to the slice.
+local function describe_claim(step, request, slice, taken)
+  local batch, indexes = taken.batch, taken.indexes
+  local options = not request.cached[batch.id] and redis.call('HGET', batch.hash, 'options')
+  local stored_calls = batches.values(batch, 'call:', indexes)
+  local kind, tool = lanes.split(taken.lane)
+  local claim = {
+    batch = batch.id, kind = kind, tool = tool, slot = taken.rule.slot, asks_to_begin = taken.rule.asks_to_begin,
+    options = steps.attach(step, options), calls = steps.attach(step, stored_calls),
+  }
+  if taken.resumed then
+    local log, grant = unpack(redis.call('HMGET', batch.hash, 'log:' .. indexes[1], 'grant:' .. indexes[1]))
+    claim.log, claim.grant = steps.attach(step, log), steps.attach(step, grant)
+  end
+  if batch.parent then claim.parent = describe_parent(step, batch.parent) end
+  slice.claims[#slice.claims + 1], slice.calls = claim, slice.calls + #indexes
+  slice.bytes = slice.bytes + #(options or '')
+  for position = 1, #stored_calls do slice.bytes = slice.bytes + #stored_calls[position] end
+end
+
+-- Deals with one entry: claims calls of it, sets it aside under its limit, or drops it with its batch.
+local function take(step, request, slice, queued, rule)
+  local entry = queued.entry
+  local batch = batches.load(entry.batch)
+  if not batch or batch.cancelled or batches.is_past_deadline(step, batch) then
+    return lanes.count(step, queued.lane, -entry.left)
+  end
+  local taken = {batch = batch, lane = queued.lane, rule = rule, resumed = entry.resumed}
+  local count = math.min(#entry.indexes, room_in_slice(request.free, rule))
+  if rule.limit then
+    local limits = require('limits')
+    taken.bucket = limits.bucket(rule.limit, select(2, lanes.split(queued.lane)), batch.identity)
+    slice.buckets[taken.bucket] = true
+    count = math.min(count, (limits.capacity(step, taken.bucket, rule.limit)))
+    if count == 0 then return limits.throttle(taken.bucket, queued) end
+  end
+  taken.indexes = split_entry(step, batch, queued, entry, count)
+  record_claim(step, request, slice, taken)
+  describe_claim(step, request, slice, taken)
+end
+
+local function is_full(slice)
+  return slice.calls >= MOST_CALLS or #slice.claims >= MOST_CLAIMS or slice.bytes >= MOST_BYTES
+end
+
+-- `request` is an `Exchange` of runners.py. Returns {claims, more, left}: `more` if this runner could take
+-- more at once, and `left` if any lane that it serves still has calls.
+function claims.take_slice(step, request)
+  lanes.write(step)
+  local rules, open = find_lanes(request)
+  local slice, used = {claims = {}, stored = {}, buckets = {}, calls = 0, bytes = 0}, {}
+  for _, queued in ipairs(find_entries(request, rules, open)) do
+    if is_full(slice) then break end
+    if room_in_slice(request.free, rules[queued.lane]) > 0 then
+      used[queued.lane] = used[queued.lane] or {}
+      table.insert(used[queued.lane], queued.encoded)
+      take(step, request, slice, queued, rules[queued.lane])
+    end
+  end
+  if #slice.stored > 0 then redis.call('HSET', runners.claims_key(request.runner), unpack(slice.stored)) end
+  for lane, entries in pairs(used) do lanes.remove(step, lane, entries) end
+  for bucket in pairs(slice.buckets) do require('limits').unthrottle(step, bucket) end
+  lanes.write(step)
+  local more, left = #open == MOST_CLAIMS, false
+  for lane, rule in pairs(rules) do
+    if lanes.has_entries(lane) then more, left = more or room(request.free, rule) > 0, true end
+  end
+  return {claims = slice.claims, more = more, left = left}
+end
+
+return claims

@@ -1,0 +1,54 @@
+-- A runner is a process that claims and runs calls. It is a member of the fleet while its lease lasts.
+local steps = require('steps')
+local hashes = require('hashes')
+local pools = require('pools')
+
+local runners = {}
+
+runners.LEASES = steps.PREFIX .. 'runners'
+-- Runners whose calls await recovery, scored by the time from which any worker may recover them.
+runners.RETIRED = steps.PREFIX .. 'retired'
+local RUNNER, CLAIMS = steps.PREFIX .. 'runner:', steps.PREFIX .. 'claims:'
+local NOTICES, HUNG = steps.PREFIX .. 'notices:', steps.PREFIX .. 'hung:'
+local CHANNEL = steps.PREFIX .. 'worker:'
+
+function runners.key(id)
+  return RUNNER .. id
+end
+
+-- Maps each call that the runner has to its claim.
+function runners.claims_key(id)
+  return CLAIMS .. id
+end
+
+function runners.notices_key(id)
+  return NOTICES .. id
+end
+
+-- Maps each attempt that has ended, while its body goes on, to the bucket that it still counts in.
+function runners.hung_key(id)
+  return HUNG .. id
+end
+
+local function alert_workers(_, workers)
+  for id, worker in pairs(workers) do redis.call('PUBLISH', CHANNEL .. worker, id) end
+end
+
+-- Leaves a `Notice` for the runner's next exchange, and tells its worker that one is due.
+function runners.notify(step, id, notice)
+  local workers = steps.buffer(step, alert_workers)
+  workers[id] = workers[id] or redis.call('HGET', RUNNER .. id, 'worker') or nil
+  if workers[id] then redis.call('RPUSH', NOTICES .. id, cjson.encode(notice)) end
+end
+
+-- Ends a membership. From here on the runner's exchanges are refused. Its calls are left to the caller for
+-- `reserved` milliseconds, and then to any worker.
+function runners.retire(step, id, reserved)
+  if redis.call('ZREM', runners.LEASES, id) == 0 then return end
+  pools.remove_runner(redis.call('HGET', RUNNER .. id, 'pool'))
+  for _, bucket in pairs(hashes.all(HUNG .. id)) do require('limits').vacate(step, bucket, 1) end
+  redis.call('DEL', RUNNER .. id, NOTICES .. id, HUNG .. id)
+  if redis.call('EXISTS', CLAIMS .. id) == 1 then redis.call('ZADD', runners.RETIRED, step.now + reserved, id) end
+end
+
+return runners

@@ -1,0 +1,78 @@
+-- Gives calls their results. Every way for a call to end comes through `settle`.
+-- Results are appended in chunks, and the chunk that completes the count finishes the batch.
+local hashes = require('hashes')
+local batches = require('batches')
+local pushes = require('pushes')
+local retention = require('retention')
+local timers = require('timers')
+
+local settling = {}
+
+local FIELDS_OF_ALL = {'call:', 'state:'}
+local FIELDS_OF_SOME = {'call:', 'state:', 'log:', 'grant:', 'progress:', 'children:'}
+
+function settling.finish(step, batch)
+  if batch.deadline then timers.clear('deadline', batch.id) end
+  if batch.followups then
+    for _, name in ipairs(hashes.list(batch.followups)) do require('followups').start(step, batch, name) end
+  else
+    retention.start(step, batch)
+  end
+  if batch.parent then require('followups').finish(step, batch.parent) end
+end
+
+local function tell_clients(step, batch, chunk)
+  if not batches.is_finished(batch) then return pushes.add(step, batch.streams, batch.id) end
+  if not batch.watchers then return end
+  local chunks
+  if batch.bytes <= pushes.MOST_BYTES then
+    chunks = batch.chunks == 1 and {chunk} or require('reading').chunks(batch, 0)
+  end
+  pushes.add(step, batch.watchers, batch.id, chunks)
+end
+
+-- A batch that a call submitted ends with the attempt that submitted it, unless that one succeeded.
+function settling.orphan_children(step, batch, indexes)
+  for _, children in ipairs(batches.values(batch, 'children:', indexes)) do
+    for _, child in ipairs(hashes.list(children)) do timers.set('orphan', child, step.now) end
+  end
+end
+
+local function drop_calls(batch, indexes, kinds)
+  local fields = {}
+  for _, kind in ipairs(kinds) do
+    for position = 1, #indexes do fields[#fields + 1] = kind .. indexes[position] end
+  end
+  redis.call('HDEL', batch.hash, unpack(fields))
+end
+
+-- `results` is {indexes, chunk, status, simple}. The calls share the status. `simple` says that each ran once
+-- and nothing more is stored about it. `batch` is from batches.load, and is brought up to date.
+function settling.settle(step, batch, results)
+  local indexes, chunk = results.indexes, results.chunk
+  if results.status ~= 'ok' then settling.orphan_children(step, batch, indexes) end
+  drop_calls(batch, indexes, results.simple and FIELDS_OF_ALL or FIELDS_OF_SOME)
+  batch.settled, batch.chunks, batch.bytes = batch.settled + #indexes, batch.chunks + 1, batch.bytes + #chunk
+  redis.call('HSET', batch.hash, batches.chunk_field(batch.chunks), chunk, 'settled', hashes.digits(batch.settled),
+    'chunks', hashes.digits(batch.chunks), 'bytes', hashes.digits(batch.bytes))
+  if batch.owner then hashes.count(batches.OWNERS, batch.owner, -#indexes) end
+  tell_clients(step, batch, chunk)
+  if batches.is_finished(batch) then settling.finish(step, batch) end
+end
+
+-- Ends calls that no runner reports on. `why` is {status, cause, reason}. Only the facts are stored, each as
+-- an `Ending` of results.py, which words them.
+function settling.end_calls(step, batch, indexes, why)
+  local states, logs = batches.values(batch, 'state:', indexes), batches.values(batch, 'log:', indexes)
+  local endings = {}
+  for position, index in ipairs(indexes) do
+    local state = states[position] and cjson.decode(states[position]) or {}
+    endings[position] = cjson.encode({
+      index = index, status = why.status, cause = why.cause, reason = why.reason, at = step.stamp,
+      log = logs[position] or nil, running_since = state.state == 'running' and state.since or nil,
+    })
+  end
+  settling.settle(step, batch, {indexes = indexes, chunk = table.concat(endings, ','), status = why.status})
+end
+
+return settling

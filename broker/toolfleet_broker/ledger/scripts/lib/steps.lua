@@ -1,0 +1,81 @@
+-- The frame of every script: it checks the stored format, reads the request and sends the reply.
+--
+-- A `step` is one run of a script. It is the only mutable state, and every function that uses it takes it
+-- as an argument. Times are Redis's own, in milliseconds.
+local steps = {}
+
+local FORMAT = '2'
+-- How much housekeeping one step may do, so that none holds Redis for long. Settling a call costs 1.
+local EFFORT = 200
+
+-- Starts every key. KEYS[1] is the namespace's `format` key.
+steps.PREFIX = string.sub(KEYS[1], 1, -1 - #'format')
+
+-- An opaque text that came beside the request: arguments, results, anything that Lua must not read.
+function steps.text(position)
+  return ARGV[position]
+end
+
+-- Several such texts.
+function steps.texts(span)
+  return unpack(ARGV, span.first, span.last)
+end
+
+-- Sends an opaque text, or a list of them, beside the reply. Put what this returns into the reply.
+function steps.attach(step, text)
+  if not text then return nil end
+  step.output[#step.output + 1] = text
+  return #step.output
+end
+
+-- A table in which to collect changes, so that many share one command. `flush` gets it as the step ends.
+function steps.buffer(step, flush)
+  if not step.buffers[flush] then
+    step.buffers[flush] = {}
+    step.flushes[#step.flushes + 1] = flush
+  end
+  return step.buffers[flush]
+end
+
+-- cjson can't tell an empty list from an empty object, and Redis gives `false` for what is absent.
+-- Both are left out, and Python's records have defaults for them.
+local function prune(record)
+  for name, value in pairs(record) do
+    if type(value) == 'table' then
+      if next(value) == nil then record[name] = nil else prune(value) end
+    elseif value == false then
+      record[name] = nil
+    end
+  end
+  return record
+end
+
+local function run(main, writes)
+  local format = redis.call('GET', KEYS[1])
+  if format and format ~= FORMAT then return redis.error_reply('FORMAT ' .. format) end
+  if writes and not format then redis.call('SET', KEYS[1], FORMAT) end
+  local clock = redis.call('TIME')
+  -- Lua turns a number into text slowly, so the time is kept in both forms.
+  local stamp = clock[1] .. string.sub('00000' .. clock[2], -6, -4)
+  local step = {now = tonumber(stamp), stamp = stamp, effort = EFFORT, output = {''}, buffers = {}, flushes = {}}
+  local reply = main(step, cjson.decode(ARGV[1])) or {}
+  for _, flush in ipairs(step.flushes) do
+    local buffer = step.buffers[flush]
+    step.buffers[flush] = nil
+    flush(step, buffer)
+  end
+  step.output[1] = cjson.encode(prune(reply))
+  return step.output
+end
+
+-- Runs `main(step, request)`, which returns the reply as a table with named fields.
+function steps.write(main)
+  return run(main, true)
+end
+
+-- The same, for a script with the flag `no-writes`.
+function steps.read(main)
+  return run(main, false)
+end
+
+return steps
