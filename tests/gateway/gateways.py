@@ -21,6 +21,7 @@ class Gateway:
     def __init__(self, site, *flags, **settings):
         self.process = site.worker(command=[*TOOLFLEET, "serve", "--port", "0", *flags], **settings)
         self.url = re.search(r"http://[\d.:]+", self.process.log)[0]
+        self.port = httpx.URL(self.url).port
         self.tokens = Tokens(site.fleet().settings)
         self.clients = []
 
@@ -35,7 +36,7 @@ class Gateway:
         return client
 
     def connect(self):
-        return socket.create_connection(("127.0.0.1", httpx.URL(self.url).port), timeout=60)
+        return socket.create_connection(("127.0.0.1", self.port), timeout=60)
 
     def revoke(self, client):
         assert wait_for(self.tokens.revoke(client.name))

@@ -13,6 +13,7 @@ ALLOWED = {
     "POST /v1/batches/{id}/cancel": "submit",
     "GET /v1/batches/{id}/timeline": "submit approve",
     "GET /v1/tools": "submit approve",
+    "GET /v1/tools/{id}": "approve",
     "GET /v1/approvals": "approve",
     "GET /v1/approvals/history": "approve",
     "GET /v1/approvals/events": "approve",

@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.gateway.gateways import approval_of, events, problem, refund, submit
+from tests.processes import wait_until
 from tests.tools import call
 
 
@@ -86,7 +87,7 @@ def test_a_key_gives_the_first_batch_again(producer, served):
 def test_a_long_poll_says_why_it_waits_and_ends_with_the_decision(gateway, producer, fleet):
     path = f"/v1/batches/{(batch := submit(producer, refund(), wait=0.01))['id']}"
     approval = approval_of(fleet, batch["id"])
-    assert producer.get(path).json() == batch | {"reason": "1 awaiting approval", "done": False}
+    assert producer.get(path).json() == batch | {"reason": "1 awaiting approval", "blocked": True}
     with ThreadPoolExecutor() as threads:
         polled = threads.submit(producer.get, f"{path}?wait=60")
         gateway.wait_for_long_waits(1)
@@ -116,3 +117,47 @@ def test_tools_come_in_the_providers_shape_and_for_the_identity(producer, fleet)
     assert producer.get("/v1/tools").json() == fleet.tools()
     listed = producer.get("/v1/tools?provider=anthropic&identity=admin").json()
     assert "input_schema" in next(tool for tool in listed if tool["name"] == "admin_only")
+
+
+def test_only_narrows_the_tools_and_the_batch(producer):
+    listed = producer.get("/v1/tools?provider=bedrock&only=ad?&only=echo").json()
+    assert [tool["toolSpec"]["name"] for tool in listed] == ["add", "echo"]
+    batch = submit(producer, call("echo"), call("add", a=1, b=2), only=["echo"], wait=30)
+    assert [result["status"] for result in batch["results"]] == ["ok", "invalid"]
+
+
+def test_one_tools_own_schema_is_there_for_an_edit(desk):
+    assert desk.get("/v1/tools/refund").json()["parameters"]["required"] == ["order_id", "amount"]
+    assert desk.get("/v1/tools/admin_only").json()["name"] == "admin_only"
+    assert "no tool 'a/b'" in problem(desk.get("/v1/tools/a%2Fb"), 404)
+
+
+def test_results_go_after_their_retention(producer):
+    path = f"/v1/batches/{submit(producer, call('echo'), retention=0.5, wait=30)['id']}"
+    wait_until(lambda: producer.get(path).status_code == 404)
+
+
+def test_until_blocked_answers_once_only_a_person_is_awaited(gateway, producer, fleet, tmp_path):
+    body = {"calls": [refund(), call("hold", until=str(tmp_path / "go"))]}
+    with ThreadPoolExecutor() as threads:
+        submitted = threads.submit(producer.post, "/v1/batches?wait=600&until=blocked", json=body)
+        (approval,) = wait_until(fleet.approvals.pending)
+        path = f"/v1/batches/{approval.batch_id}"
+        early = producer.get(f"{path}?wait=0.2&until=blocked").json()
+        assert (early["blocked"], early["results"], submitted.done()) == (False, [], False)
+        (tmp_path / "go").touch()
+        batch = submitted.result().json()
+    assert (batch["done"], batch["blocked"], [each["index"] for each in batch["results"]]) == (
+        False,
+        True,
+        [1],
+    )
+    approval.approve(by="desk-1")
+    assert producer.get(f"{path}?wait=30&until=blocked").json()["done"]
+
+
+def test_a_stream_that_has_given_done_is_a_204(producer):
+    path = f"/v1/batches/{submit(producer, call('echo'), wait=30)['id']}/events"
+    (done,) = events(producer.get(path, headers={"last-event-id": "1"}))
+    assert done["event"] == "done"
+    assert producer.get(path, headers={"last-event-id": done["id"]}).status_code == 204

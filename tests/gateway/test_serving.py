@@ -127,3 +127,15 @@ def test_a_port_in_use_is_named(gateway, served):
     ran = served.cli("serve", "--port", port)
     assert ran.returncode == 2
     assert f"can't listen on 127.0.0.1 port {port}" in ran.stderr
+
+
+def test_a_token_that_fills_its_share_of_the_queue_is_the_only_one_refused(site):
+    gateway = Gateway(site, max_waiting_calls_per_owner=3)
+    greedy, other = gateway.client("submit"), gateway.client("submit")
+    first = submit(greedy, *[call("echo")] * 3)
+    assert "limit of 3" in problem(greedy.post("/v1/batches", json={"calls": [call("echo")]}), 429)
+    others = submit(other, call("add", a=1, b=2))
+    greedy.post(f"/v1/batches/{first['id']}/cancel")
+    for client, batch in ((greedy, submit(greedy, call("echo"))), (other, others)):
+        client.post(f"/v1/batches/{batch['id']}/cancel")
+    gateway.close_clients()

@@ -1,13 +1,15 @@
 """Decides who a request is from, and whether it may go on."""
 
-import asyncio
 from collections.abc import Collection, Mapping
 
 from toolfleet.gateway.problems import Refusal, out_of_reach
 from toolfleet_broker.client.tokens import Scope, Token, Tokens, name_in
+from toolfleet_broker.coalescing import Coalescer
 from toolfleet_broker.errors import FleetUnavailable
 
 Headers = Mapping[bytes, bytes]
+
+_MOST_IN_A_LOOKUP = 1000
 
 
 def unknown_token() -> Refusal:
@@ -38,37 +40,23 @@ class Access:
 
     def __init__(self, tokens: Tokens) -> None:
         self._tokens = tokens
-        self._asking: list[tuple[str, asyncio.Future[Token]]] = []
-        self._asker: asyncio.Task[None] | None = None
+        self._lookups = Coalescer(self._verify)
 
     async def admit(self, headers: Headers, scopes: Collection[Scope]) -> Token:
         if _is_cross_site(headers):
             raise Refusal(403, "requests from another site's pages are not accepted")
         if name_in(secret := bearer(headers)) is None:
             raise unknown_token()
-        loop = asyncio.get_running_loop()
-        answer: asyncio.Future[Token] = loop.create_future()
-        self._asking.append((secret, answer))
-        if self._asker is None or self._asker.done():
-            self._asker = loop.create_task(self._ask())
-        token = await answer
+        try:
+            token = await self._lookups.ask(secret, share=1 / _MOST_IN_A_LOOKUP)
+        except FleetUnavailable as error:
+            raise out_of_reach(error) from None
+        if token is None:
+            raise unknown_token()
         if token.scope not in scopes:
             raise Refusal(403, f"this needs a token with the scope {' or '.join(scopes)}, not {token.scope}")
         return token
 
-    async def _ask(self) -> None:
-        while self._asking:
-            asked, self._asking = self._asking, []
-            valid: dict[str, Token] = {}
-            failure: Exception | None = None
-            try:
-                valid = await self._tokens.verify({secret for secret, _ in asked})
-            except Exception as error:
-                failure = out_of_reach(error) if isinstance(error, FleetUnavailable) else error
-            for secret, answer in asked:
-                if answer.done():
-                    continue
-                if secret in valid:
-                    answer.set_result(valid[secret])
-                else:
-                    answer.set_exception(failure or unknown_token())
+    async def _verify(self, secrets: list[str]) -> list[Token | None]:
+        valid = await self._tokens.verify(set(secrets))
+        return [valid.get(secret) for secret in secrets]

@@ -32,7 +32,8 @@ def create_app(gateway: Gateway) -> Starlette:
     app.router.redirect_slashes = False
     for path in dict.fromkeys(operation.path for operation in OPERATIONS):
         endpoint = Endpoint(gateway, (operation for operation in OPERATIONS if operation.path == path))
-        app.routes.append(Route(path, endpoint, methods=list(endpoint.operations)))
+        pattern = path.replace("/tools/{id}", "/tools/{id:path}")  # A tool's name may have a slash.
+        app.routes.append(Route(pattern, endpoint, methods=list(endpoint.operations)))
     app.routes.append(fixed_route("/openapi.json", msgspec.json.encode(describe(OPERATIONS)), JSON))
     app.routes.extend(page_routes())
     serving_mcp = _add_mcp(app, gateway) if find_spec("mcp") else nullcontext()

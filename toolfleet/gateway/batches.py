@@ -1,28 +1,30 @@
 """The routes of a producer: submit, wait, stream and cancel."""
 
+import asyncio
 import re
-from contextlib import aclosing
+from contextlib import suppress
 from typing import Annotated, Any, Literal, cast
 
-from msgspec import Meta, Struct, structs
+from msgspec import Meta, Struct, defstruct, structs
 
+from toolfleet.gateway.batch_events import batch_events, wait_until_blocked
 from toolfleet.gateway.call_shapes import Calls
-from toolfleet.gateway.events import Events, event
+from toolfleet.gateway.events import Events
 from toolfleet.gateway.operation import EVENTS, Operations, Request
 from toolfleet.gateway.problems import Refusal
 from toolfleet_broker.client.batch import AsyncBatch
-from toolfleet_broker.client.options import BatchOptions
+from toolfleet_broker.client.options import OPTIONS, BatchOptions
+from toolfleet_broker.client.submission import Submission
+from toolfleet_broker.client.tokens import Scope
 from toolfleet_broker.errors import BatchNotFound
-from toolfleet_broker.ledger.batches import not_found
+from toolfleet_broker.ledger.batches import BatchSummary, not_found
 from toolfleet_broker.monitor.batch_status import BatchStatus
-from toolfleet_registry.limits import MAX_ID_LENGTH, MAX_SECONDS
+from toolfleet_registry.limits import MAX_ID_LENGTH
 from toolfleet_registry.results import Results, ToolResult
 
 operations = Operations()
 
 Text = Annotated[str, Meta(max_length=MAX_ID_LENGTH)]
-_Seconds = Annotated[float, Meta(gt=0, le=MAX_SECONDS)]
-_Key = Annotated[str, Meta(min_length=1, max_length=MAX_ID_LENGTH)]
 _KEY = "The same key again gives the first batch. Each token has keys of its own."
 _KEY_HEADER = {"type": "string", "minLength": 1, "maxLength": MAX_ID_LENGTH, "description": _KEY}
 _TRACE_HEADER = {"type": "string", "description": "W3C trace context. The calls' spans join this trace."}
@@ -33,26 +35,26 @@ _RESUME_HEADER = {"type": "string", "pattern": _EVENT_ID, "description": "Resume
 
 
 class Wait(Struct, frozen=True, forbid_unknown_fields=True):
-    wait: Annotated[float, Meta(ge=0, le=3600, description="Seconds to wait for the batch to end.")] = 0
+    wait: Annotated[float, Meta(ge=0, le=3600, description="The most seconds to wait.")] = 0
+    until: Annotated[
+        Literal["done", "blocked"],
+        Meta(description="With `blocked`, stop waiting also when all that is left waits for a person."),
+    ] = "done"
 
 
-class NewBatch(Struct, forbid_unknown_fields=True):
-    """Calls, and the options of their batch."""
-
-    calls: Calls
-    timeout: Annotated[_Seconds | None, Meta(description="Seconds for each attempt.")] = None
-    retries: Annotated[Annotated[int, Meta(ge=0, lt=2**31)] | None, Meta(description="Extra attempts.")] = (
-        None
-    )
-    deadline: Annotated[_Seconds | None, Meta(description="Seconds for the whole batch.")] = None
-    approver: Annotated[
-        Literal["auto", "deny", "pause"] | None, Meta(description="Tightens the tools' own policies.")
-    ] = None
-    identity: Annotated[Text | None, Meta(description="Whom the calls act for.")] = None
-    session_id: Annotated[Text | None, Meta(description="The conversation they belong to.")] = None
-    state: Annotated[dict[str, Any] | None, Meta(description="Each call gets its own copy.")] = None
-    key: Annotated[_Key | None, Meta(description="The same as `Idempotency-Key`.")] = None
-    webhook: Annotated[Text | None, Meta(description="Gets the results. The operator must allow it.")] = None
+NewBatch: Any = defstruct(
+    "NewBatch",
+    [
+        ("calls", cast(type, Calls)),
+        *(
+            (name, cast(type, Annotated[option.json_type | None, Meta(description=option.meaning)]), None)
+            for name, option in OPTIONS.items()
+            if option.json_type is not None
+        ),
+    ],
+    forbid_unknown_fields=True,
+    namespace={"__doc__": "Calls, and the options of their batch."},
+)
 
 
 class Batch(Struct):
@@ -60,13 +62,22 @@ class Batch(Struct):
 
     id: str
     done: bool
-    results: Annotated[list[ToolResult] | None, Meta(description="In call order. Null until done.")]
+    results: Annotated[
+        list[ToolResult] | None,
+        Meta(description="In call order. Null until done; with `until=blocked`, those so far."),
+    ]
     state: Annotated[dict[str, Any] | None, Meta(description="After the calls' changes. Null until done.")]
     reason: Annotated[str | None, Meta(description="Why it is not done, except on a submit with no wait.")]
+    blocked: Annotated[bool, Meta(description="Whether it is unfinished, and waits only for people.")] = False
 
     @classmethod
     def ended(cls, results: Results) -> "Batch":
         return cls(results.batch_id, True, list(results), results.state, None)
+
+    @classmethod
+    def unfinished(cls, status: BatchStatus, with_results: bool) -> "Batch":
+        results = [call.result for call in status.calls if call.result] if with_results else None
+        return cls(status.id, False, results, None, status.reason, status.blocked)
 
 
 @operations.add(
@@ -93,13 +104,7 @@ async def submit_batch(request: Request, query: Wait, body: NewBatch) -> Batch:
     except RecursionError:
         raise ValueError("calls is nested too deeply to find the calls in it") from None
     try:
-        async with request.long_wait():
-            return Batch.ended(await submission.run(query.wait))
-    except TimeoutError:
-        if not query.wait and not request.gateway.waits.closing:
-            return Batch(submission.id, False, None, None, None)
-    try:
-        return await _as_it_stands(request.fleet.batch(submission.id))
+        return await _run(request, submission, query)
     except BatchNotFound:
         raise Refusal(503, "the gateway stopped before the batch was stored; send it again") from None
 
@@ -107,41 +112,47 @@ async def submit_batch(request: Request, query: Wait, body: NewBatch) -> Batch:
 @operations.add("GET /v1/batches/{id}", "submit")
 async def get_batch(request: Request, query: Wait) -> Batch:
     """Get a batch's results, waiting for them if asked to."""
-    batch = await _visible(request)
-    try:
-        async with request.long_wait():
-            return Batch.ended(await batch.wait(query.wait))
-    except TimeoutError:
-        return await _as_it_stands(batch)
+    batch, summary = await _find(request)
+    if summary.done:
+        return await _as_it_stands(request, batch, query, summary)
+    return await _wait(request, batch, query)
 
 
 @operations.add(
     "GET /v1/batches/{id}/events", "submit", media_type=EVENTS, headers={"Last-Event-ID": _RESUME_HEADER}
 )
-async def stream_batch(request: Request) -> Events:
+async def stream_batch(request: Request) -> Events | None:
     """Stream a batch's results as they settle.
 
-    Each `result` event has a ToolResult, and its id counts from 1. `done` comes last. If the stream ends
-    without it, ask again with `Last-Event-ID`.
+    Each `result` event has a ToolResult, and its id counts from 1. A `progress` event has a running call's
+    latest report. `done` comes last. If the stream ends without it, ask again with `Last-Event-ID`. With the
+    id of `done`, the answer is a 204, which stops an EventSource.
     """
     last = request.header("Last-Event-ID") or "0"
     if not re.fullmatch(_EVENT_ID, last):
         raise ValueError("Last-Event-ID must be the id of an event from this stream")
-    return _results(await _visible(request), int(last))
+    batch, summary = await _find(request)
+    return (
+        None
+        if summary.done and int(last) > summary.calls
+        else batch_events(request.fleet, batch.id, int(last))
+    )
 
 
 @operations.add("GET /v1/batches/{id}/timeline", "submit", "approve")
 async def get_timeline(request: Request) -> BatchStatus:
     """Get each call's state, attempts and waits."""
-    return await (await _visible(request)).status()
+    batch, summary = await _find(request, "approve")
+    async with request.gateway.unsent.room_for(summary.result_bytes):
+        return await batch.status()
 
 
 @operations.add("POST /v1/batches/{id}/cancel", "submit")
 async def cancel_batch(request: Request) -> Batch:
     """Cancel a batch's unfinished calls."""
-    batch = await _visible(request)
+    batch, _ = await _find(request)
     await batch.cancel()
-    return await _as_it_stands(batch)
+    return await _as_it_stands(request, batch, Wait())
 
 
 def _callers_trace(request: Request) -> dict[str, str] | None:
@@ -154,26 +165,41 @@ def _callers_trace(request: Request) -> dict[str, str] | None:
     )
 
 
-async def _visible(request: Request) -> AsyncBatch:
-    """To a producer, another's batch looks just like one that never was."""
+async def _find(request: Request, *scopes_for_any: Scope) -> tuple[AsyncBatch, BatchSummary]:
+    """The batch in the path. Without one of the scopes, another token's looks like one that never was."""
     batch = request.fleet.batch(request.id)
-    if (await batch.summary()).owner != request.token.id and request.token.scope != "approve":
+    summary = await batch.summary()
+    if summary.owner != request.token.id and request.token.scope not in scopes_for_any:
         raise not_found(batch.id)
-    return batch
+    return batch, summary
 
 
-async def _as_it_stands(batch: AsyncBatch) -> Batch:
-    status = await batch.status()
-    return (
-        Batch.ended(await batch.wait()) if status.done else Batch(batch.id, False, None, None, status.reason)
-    )
+async def _run(request: Request, submission: Submission, query: Wait) -> Batch:
+    if query.until == "blocked":
+        return await _wait(request, await submission.store(), query)
+    try:
+        async with request.long_wait():
+            return Batch.ended(await submission.run(query.wait))
+    except TimeoutError:
+        if not query.wait and not request.gateway.waits.closing:
+            return Batch(submission.id, False, None, None, None)
+    return await _as_it_stands(request, request.fleet.batch(submission.id), query)
 
 
-async def _results(batch: AsyncBatch, after: int) -> Events:
-    count = 0
-    async with aclosing(batch.as_completed()) as results:
-        async for result in results:
-            count += 1
-            if count > after:
-                yield event("result", result, count)
-    yield event("done", {"id": batch.id, "calls": count})
+async def _wait(request: Request, batch: AsyncBatch, query: Wait) -> Batch:
+    if query.wait:
+        with suppress(TimeoutError):
+            async with request.long_wait(), asyncio.timeout(query.wait):
+                blocked = query.until == "blocked"
+                await (wait_until_blocked(request.fleet, batch.id) if blocked else batch.wait_until_done())
+    return await _as_it_stands(request, batch, query)
+
+
+async def _as_it_stands(
+    request: Request, batch: AsyncBatch, query: Wait, summary: BatchSummary | None = None
+) -> Batch:
+    summary = summary or await batch.summary()
+    async with request.gateway.unsent.room_for(summary.result_bytes):
+        if not summary.done and not (status := await batch.status()).done:
+            return Batch.unfinished(status, with_results=query.until == "blocked")
+        return Batch.ended(await batch.wait())

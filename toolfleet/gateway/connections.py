@@ -39,8 +39,8 @@ class UnsentAnswers:
         if size < _LARGE_BYTES:
             yield
             return
+        give_up = asyncio.get_running_loop().time() + _ROOM_WAIT_SECONDS
         async with self._readers:
-            give_up = asyncio.get_running_loop().time() + _ROOM_WAIT_SECONDS
             while self.full:
                 if asyncio.get_running_loop().time() > give_up:
                     raise Refusal(503, "this replica is busy sending large answers; try again later")

@@ -22,6 +22,26 @@ def event(name: str, data: Any, id: int | None = None) -> bytes:
     return b"%bevent: %b\ndata: %b\n\n" % (head, name.encode(), msgspec.json.encode(data))
 
 
+async def interleave(main: Events, side: Events) -> Events:
+    """The events of both as they come, until `main` ends. Neither is read ahead of a slow client."""
+    coming = {asyncio.ensure_future(anext(each, None)): each for each in (main, side)}
+    try:
+        while True:
+            ready, _ = await asyncio.wait(coming, return_when=asyncio.FIRST_COMPLETED)
+            source = coming.pop(arrived := ready.pop())
+            if (chunk := arrived.result()) is not None:
+                yield chunk
+                coming[asyncio.ensure_future(anext(source, None))] = source
+            elif source is main:
+                return
+    finally:
+        for each in coming:
+            each.cancel()
+        await asyncio.gather(*coming, return_exceptions=True)
+        await main.aclose()
+        await side.aclose()
+
+
 async def stream_events(events: Events, request: Request, send: Send) -> None:
     """The status has been sent by now, so a failure becomes a last event named `problem`."""
 

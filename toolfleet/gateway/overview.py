@@ -2,12 +2,13 @@
 
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Struct
+from msgspec import UNSET, Meta, Struct, UnsetType, convert
 
 from toolfleet.gateway.batches import Text
 from toolfleet.gateway.metrics import read_metrics
 from toolfleet.gateway.operation import TEXT, Operations, Request
-from toolfleet.gateway.problems import out_of_reach
+from toolfleet.gateway.problems import Refusal, out_of_reach
+from toolfleet_broker.client.options import check_text
 from toolfleet_broker.client.tokens import SCOPES, Token
 from toolfleet_broker.errors import FleetUnavailable
 from toolfleet_broker.monitor.fleet_status import FleetStatus
@@ -17,9 +18,18 @@ operations = Operations()
 
 
 class ToolsQuery(Struct, frozen=True, forbid_unknown_fields=True):
-    provider: Annotated[Provider, Meta(description="Whose shape the schemas take.")] = "openai"
+    provider: Annotated[
+        Provider | UnsetType, Meta(description="Whose shape and rules. Without it: OpenAI Chat's shape.")
+    ] = UNSET
+    only: Annotated[tuple[Text, ...], Meta(description="A name or a pattern. Repeat it for several.")] = ()
     identity: Annotated[Text, Meta(description="For tools that are offered on a condition.")] = ""
     session_id: Annotated[Text, Meta(description="For tools that are offered on a condition.")] = ""
+
+
+class ToolSchema(Struct):
+    name: str
+    description: str
+    parameters: Annotated[dict[str, Any], Meta(description="The JSON Schema of its arguments.")]
 
 
 class Time(Struct):
@@ -34,8 +44,21 @@ class Health(Struct):
 async def list_tools(request: Request, query: ToolsQuery) -> list[dict[str, Any]]:
     """List the tools' schemas, ready for a model's `tools` parameter."""
     return await request.fleet.tools(
-        query.provider, identity=query.identity or None, session_id=query.session_id or None
+        query.provider or None,
+        only=query.only or None,
+        identity=query.identity or None,
+        session_id=query.session_id or None,
     )
+
+
+@operations.add("GET /v1/tools/{id}", "approve")
+async def get_tool(request: Request) -> ToolSchema:
+    """Get one tool's own schema, by its name. It is what an edit has to satisfy."""
+    check_text("a tool's name", request.id)
+    schema = (await request.fleet.ledger.catalog.schemas([request.id])).get(request.id)
+    if schema is None:
+        raise Refusal(404, f"there is no tool {request.id!r}")
+    return convert(schema["function"], ToolSchema)
 
 
 @operations.add("GET /v1/status", "approve", "metrics")
