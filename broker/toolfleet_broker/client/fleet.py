@@ -10,6 +10,7 @@ from toolfleet_broker.client.batch import AsyncBatch
 from toolfleet_broker.client.checks import check
 from toolfleet_broker.client.connections import client_for, close_client
 from toolfleet_broker.client.drafting import Trace, draft
+from toolfleet_broker.client.events import AsyncEvents
 from toolfleet_broker.client.options import BatchOptions
 from toolfleet_broker.client.screening import ask_approver, restrict
 from toolfleet_broker.client.submission import Submission
@@ -32,6 +33,7 @@ class AsyncFleet:
         self.settings = Settings.load(url=url, **settings)
         self.address = Address.of(self.settings)
         self.approvals = AsyncApprovals(self.settings)
+        self.events = AsyncEvents(self.settings)
 
     def __repr__(self) -> str:
         return f"<AsyncFleet {self.address} {self.settings.namespace}>"

@@ -5,6 +5,7 @@ from typing import Any, Self, Unpack
 from toolfleet_broker.client.approvals import AsyncApprovals
 from toolfleet_broker.client.background import blocking, iterating, wait_for, waiting
 from toolfleet_broker.client.batch import AsyncBatch
+from toolfleet_broker.client.events import AsyncEvents
 from toolfleet_broker.client.fleet import AsyncFleet
 from toolfleet_broker.client.options import BatchOptions
 from toolfleet_broker.settings import SettingsOptions
@@ -42,6 +43,16 @@ class Approvals:
     consume = iterating(AsyncApprovals.consume)
 
 
+class Events:
+    """`fleet.events`."""
+
+    def __init__(self, aio: AsyncEvents) -> None:
+        self.aio = aio
+
+    consume = iterating(AsyncEvents.consume)
+    actions = blocking(AsyncEvents.actions)
+
+
 class Fleet:
     """A producer's handle on a fleet, safe across threads and after a fork. `aio` is its `AsyncFleet`."""
 
@@ -49,6 +60,7 @@ class Fleet:
         self.aio = AsyncFleet(url, **settings)
         self.settings = self.aio.settings
         self.approvals = Approvals(self.aio)
+        self.events = Events(self.aio.events)
         self.signature = self.aio.signature
 
     def __repr__(self) -> str:

@@ -5,7 +5,9 @@ Each part has one typed method for each of its scripts, which are in the folder 
 
 from toolfleet_broker.ledger.approvals import Approvals
 from toolfleet_broker.ledger.batches import Batches
+from toolfleet_broker.ledger.bookmarks import Bookmarks
 from toolfleet_broker.ledger.catalog import Catalog
+from toolfleet_broker.ledger.events import Events
 from toolfleet_broker.ledger.messages import Messages
 from toolfleet_broker.ledger.monitor import Monitor
 from toolfleet_broker.ledger.pushes import Pushes
@@ -28,7 +30,9 @@ class Ledger:
         self.address = store.connection.address
         self.approvals = Approvals(store)
         self.batches = Batches(store)
+        self.bookmarks = Bookmarks(store)
         self.catalog = Catalog(store)
+        self.events = Events(store)
         self.messages = Messages(store)
         self.monitor = Monitor(store)
         self.pushes = Pushes(store)
