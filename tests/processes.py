@@ -8,7 +8,9 @@ import socket
 import subprocess
 import sys
 import time
+from contextlib import suppress
 
+import psutil
 import redis
 
 from tests.data import ROOT
@@ -101,13 +103,30 @@ class Worker:
         wait_until(ready, timeout=60, what="the worker to be ready")
         return self
 
+    def processes(self):
+        """The main process first, then its fork server, its runners and whatever they started."""
+        if self.process.poll() is not None:
+            return []
+        main = psutil.Process(self.pid)
+        return [main, *main.children(recursive=True)]
+
+    def pids(self):
+        return {process.pid for process in self.processes()}
+
+    def signal_all(self, sig):
+        """Signal every process, as a machine that dies or freezes does."""
+        for process in self.processes():
+            with suppress(psutil.NoSuchProcess):
+                process.send_signal(sig)
+
     def stop(self, sig=signal.SIGTERM):
-        """Returns the exit code."""
+        """Signal the main process alone. Returns the exit code."""
         self.process.send_signal(sig)
         return self.process.wait(60)
 
     def kill(self):
-        return self.stop(signal.SIGKILL)
+        self.signal_all(signal.SIGKILL)
+        return self.process.wait(60)
 
 
 class Site:

@@ -26,7 +26,8 @@ trace.set_tracer_provider(provider)
 def test_celerys_own_command_starts_a_worker_that_answers_remote_control(site):
     (site.folder / "fleet_app.py").write_text(APP)
     worker = site.worker(
-        command=[*CELERY, "worker", "-c", "7", "-Q", "default", "-l", "info", "-n", "one@host"]
+        command=[*CELERY, "worker", "-c", "7", "-Q", "default", "-l", "info", "-n", "one@host"],
+        runners=2,
     )
     fleet = site.fleet()
     assert fleet.run([call("add", a=1, b=2)])[0].value == 3
@@ -40,7 +41,7 @@ def test_celerys_own_command_starts_a_worker_that_answers_remote_control(site):
     wait_until(lambda: "one@host: OK" in control("inspect", "ping").stdout)
     control("control", "shutdown")
     assert worker.process.wait(60) == 0
-    assert site.entries() == ["deps closed"]
+    assert site.entries() == ["deps closed"] * 2
     assert fleet.status().workers == []
 
 

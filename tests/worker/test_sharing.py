@@ -28,7 +28,8 @@ def test_workers_share_a_batch_and_a_full_one_holds_nothing_back(site):
     workers, go = two_workers(site, concurrency=100), site.folder / "go"
     batch = site.fleet().submit([call("hold", until=str(go), tag="x")] * 250)
     wait_until(lambda: len(site.entries("start")) == 200)
-    assert Counter(int(entry.split()[2]) for entry in site.entries("start")) == {w.pid: 100 for w in workers}
+    by_runner = Counter(int(entry.split()[2]) for entry in site.entries("start"))
+    assert [sum(by_runner[pid] for pid in worker.pids()) for worker in workers] == [100, 100]
     assert batch.status().counts == {"running": 200, "queued": 50}
     site.worker()
     wait_until(lambda: len(site.entries("start")) == 250)
@@ -37,7 +38,7 @@ def test_workers_share_a_batch_and_a_full_one_holds_nothing_back(site):
 
 
 def test_child_processes_are_limited_without_holding_calls(site):
-    site.worker(processes=1)
+    site.worker(processes=1, runners=2)
     fleet, go = site.fleet(), site.folder / "go"
     batch = fleet.submit([call("in_child", until=str(go))] * 2)
     wait_until(lambda: site.entries("start"))
@@ -173,7 +174,8 @@ def test_two_served_namespaces_share_no_worker_approval_limit_or_batch(site):
     approval.approve(by="desk-1")
     their_approval.deny(by="desk-2")
     go.touch()
-    assert [result.value for result in ours.wait(30)] == [workers[0].pid, "refunded 500"]
-    assert [result.value for result in theirs.wait(30)] == [workers[1].pid, None]
+    for batch, worker, refund in zip((ours, theirs), workers, ("refunded 500", None), strict=True):
+        held, refunded = batch.wait(30)
+        assert (held.value in worker.pids(), refunded.value) == (True, refund)
     sent = [fleet.signature(calls[0], app=celery.Celery(set_as_current=False)).delay() for fleet in fleets]
-    assert [each.get(60)["value"] for each in sent] == [worker.pid for worker in workers]
+    assert all(each.get(60)["value"] in worker.pids() for each, worker in zip(sent, workers, strict=True))

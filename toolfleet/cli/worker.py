@@ -2,7 +2,7 @@
 
 import os
 import sys
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -17,11 +17,29 @@ def worker(
             "--concurrency", "-c", help="Calls at once. [env: TOOLFLEET_CONCURRENCY; default: 10000]"
         ),
     ] = None,
+    runners: Annotated[
+        int | None,
+        typer.Option(
+            help="Processes that run calls. With 1, all tools share one. "
+            "[env: TOOLFLEET_RUNNERS; default: one a core for async tools, and one a core for sync tools]"
+        ),
+    ] = None,
     queue: Annotated[
         list[str] | None,
         typer.Option("--queue", "-Q", help="Serve only these queues. [env: TOOLFLEET_QUEUE]"),
     ] = None,
     name: Annotated[str | None, typer.Option(envvar="TOOLFLEET_NAME", help="The Celery node name.")] = None,
+    events: Annotated[
+        bool, typer.Option("--events", "-E", envvar="TOOLFLEET_EVENTS", help="Send Celery's task events.")
+    ] = False,
+    max_memory_per_child: Annotated[
+        int | None,
+        typer.Option(
+            min=1,
+            envvar="TOOLFLEET_MAX_MEMORY_PER_CHILD",
+            help="Replace a runner that uses more KiB than this.",
+        ),
+    ] = None,
     log_level: Annotated[
         Literal["debug", "info", "warning", "error"],
         typer.Option(envvar="TOOLFLEET_LOG_LEVEL", case_sensitive=False),
@@ -44,5 +62,10 @@ def worker(
     os.environ.update(
         {name: value for name, value in (("TOOLFLEET_URL", url), ("TOOLFLEET_NAMESPACE", namespace)) if value}
     )
-    app = celery_app(load_tools(tools), concurrency=concurrency, queue=",".join(queue) if queue else None)
-    raise typer.Exit(run_worker(app, name))
+    given: dict[str, Any] = {
+        "concurrency": concurrency,
+        "runners": runners,
+        "queue": queue and ",".join(queue),
+    }
+    app = celery_app(load_tools(tools), **given)
+    raise typer.Exit(run_worker(app, name, task_events=events, max_memory_per_child=max_memory_per_child))

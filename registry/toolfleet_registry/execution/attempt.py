@@ -3,18 +3,22 @@
 import asyncio
 import logging
 import traceback
+from collections.abc import Awaitable, Coroutine
+from functools import partial
 from typing import Any
 
 from toolfleet_registry.context import RunContext, current_call
 from toolfleet_registry.errors import InvalidCall, ToolAuthRequired
 from toolfleet_registry.execution import outcomes
 from toolfleet_registry.execution.gate import Grant, granted_arguments, judge
+from toolfleet_registry.execution.log_records import hide_from_logs
 from toolfleet_registry.execution.outcomes import Outcome
 from toolfleet_registry.execution.processes import ProcessDied
-from toolfleet_registry.execution.timeouts import Timeouts
-from toolfleet_registry.limits import MAX_RESULT_BYTES
+from toolfleet_registry.execution.terms import History, Terms, after_crash, after_timeout
+from toolfleet_registry.execution.threads import LoopPortal, current_portal, start_in_thread
+from toolfleet_registry.execution.timeouts import ThreadTime, Timeouts
 from toolfleet_registry.masking import mask_text, mask_urls, spellings
-from toolfleet_registry.tools.approvers import Approver, is_gate
+from toolfleet_registry.tools.approvers import is_gate
 from toolfleet_registry.tools.base import BaseTool
 from toolfleet_registry.tools.conditions import require_available
 
@@ -22,156 +26,283 @@ PREPARE_SECONDS = 300.0
 """The least time that a condition, an approver and a credential provider get together."""
 CLEAN_UP_SECONDS = 1.0
 """How long a cancelled coroutine may take to end before its call settles without it."""
+_SHORTEST_TIMER = 0.002
 
 log = logging.getLogger("toolfleet.call")
 log.addHandler(logging.NullHandler())  # A failure is a result. Only a program that set up logging hears more.
 
 
 def prepares(tool: BaseTool) -> bool:
-    """Whether anything that can take time comes between a claim and the tool's body."""
-    policy = tool.policy
-    return bool(tool.conditions or policy.auth or policy.process or is_gate(policy.approver))
+    """Whether a user's code, which can take time, decides if and how the tool's body runs."""
+    return bool(tool.conditions or tool.policy.auth or is_gate(tool.policy.approver))
 
 
 class Attempt:
-    """One attempt at one call. A subclass hears how it ended through `finish`, exactly once."""
+    """One attempt at one call. A subclass hears how it ended through `finish`, exactly once.
 
-    # What the batch and earlier attempts say. Set those that apply before `start`.
-    timeout: float | None = None
-    retries = 0
-    approver: Approver = None
-    grant: Grant | None = None
-    cleared: str | None = None
-    crashes = 0
-    max_result_bytes = MAX_RESULT_BYTES
+    All methods run on the loop's thread, but for the body of a blocking tool and what it calls.
+    """
 
+    # Where every attempt starts from. As class attributes they cost a quick call nothing.
     began = False
     ended = False
+    in_thread = False
+    """Whether a thread has the body. It can't be stopped, so it may outlast the attempt."""
+    thread_time: ThreadTime | None = None
+    task: asyncio.Task[None] | None = None
+    _portal: LoopPortal | None = None
+    _cleared: str | None = None
     _expired = False
+    _limit: float | None = None
+    _since = 0.0
 
-    def __init__(self, tool: BaseTool, arguments: bytes, ctx: RunContext) -> None:
+    def __init__(
+        self,
+        tool: BaseTool,
+        arguments: bytes,
+        ctx: RunContext,
+        terms: Terms,
+        history: History,
+        grant: Grant | None,
+        timeouts: Timeouts,
+    ) -> None:
         self.tool = tool
         self.arguments = arguments
         self.ctx = ctx
+        self.terms = terms
+        self.history = history
+        self.grant = grant
+        self._timeouts = timeouts
+        # The body takes this to begin, and `withdraw` to keep it from beginning. A pop is atomic.
+        self._ticket = [True]
 
     def finish(self, outcome: Outcome) -> None:
         raise NotImplementedError
 
-    async def may_begin(self) -> bool:
-        """The last word before the body of a tool that `prepares`."""
+    async def may_begin(self, arguments: dict[str, Any]) -> bool:
+        """The last word before the body of a tool that was prepared."""
         return True
 
-    def start(self, timeouts: Timeouts) -> None:
-        policy = self.tool.policy
-        if policy.timeout is not None:
-            self.timeout = policy.timeout
-        if policy.retries is not None:
-            self.retries = policy.retries
-        self._timeouts = timeouts
-        self.task = timeouts.loop.create_task(self._run())
+    def run_body(self, arguments: dict[str, Any]) -> Awaitable[Outcome]:
+        """Run `body` on the loop."""
+        return self.body(arguments)
+
+    def run_blocking_body(self, arguments: dict[str, Any]) -> Outcome:
+        """Run `body` in this thread."""
+        return run_to_end(self.body(arguments))
+
+    def thread_ended(self) -> None:
+        """The thread that outlasted this attempt is free again."""
+
+    def start(self) -> None:
+        self.task = self._timeouts.loop.create_task(self._run())
+
+    def withdraw(self) -> bool:
+        """Keep the body from beginning. False if it has."""
+        return self._take_ticket() or not self.began
 
     def abort(self, outcome: Outcome) -> None:
         """End now with `outcome`, and stop the body where that is possible."""
-        self.task.cancel()
-        self._end(outcome)
+        if not self.ended:
+            self._cancel()
+            self._end(outcome)
 
     async def _run(self) -> None:
-        current_call.set(self.ctx)
+        ctx = self.ctx
+        current_call.set(ctx)
+        ctx.max_result_bytes = self.terms.max_result_bytes
+        if secrets := self.tool.masked:
+            self._hide(secrets)
         try:
             outcome = await self.attempt()
         except GeneratorExit:
             raise
-        except BaseException as error:  # Also sys.exit() and a tool's own CancelledError: neither is ours.
-            if self.ended:
-                return
-            outcome = self._timed_out() if self._expired else self._failed(error)
-        self._end(outcome)
-        del self.task  # Breaks a cycle, so that a finished attempt is freed at once.
+        except BaseException as error:
+            outcome = self._failed(error)
+        if outcome is not None:
+            self._end(outcome)
+        self.task = None  # Breaks a cycle, so that a finished attempt is freed at once.
 
-    async def attempt(self) -> Outcome:
-        tool, ctx = self.tool, self.ctx
-        ctx.secrets, ctx.max_result_bytes = tool.masked, self.max_result_bytes
-        if self.grant or is_gate(self.approver) or prepares(tool):
-            self.limit(self.timeout and max(self.timeout, PREPARE_SECONDS))
-            arguments, verdict = await self.admit()
-            if verdict:
-                if verdict.status != "ok":
-                    return verdict
-                self.cleared = verdict.digest
-            if tool.policy.auth:
-                ctx.credential = await tool.policy.auth.resolve(ctx, tool.name)
-                ctx.secrets = spellings((*tool.secrets, *ctx.credential.secrets()))
-            if not await self.may_begin():
-                return Outcome("cancelled", "Error: the call was cancelled. The tool did not run.")
-            await tool.warm_up()
-            if self.ended or self._expired:  # A user's function swallowed the cancellation.
-                raise asyncio.CancelledError
+    def needs_preparing(self) -> bool:
+        tool = self.tool
+        return bool(self.grant or tool.policy.process or prepares(tool) or is_gate(self.terms.approver))
+
+    async def attempt(self) -> Outcome | None:
+        """None once a thread has the body, and will end the attempt."""
+        if self.needs_preparing():
+            arguments, refusal = await self._prepare()
+            if refusal:
+                return refusal
         else:
-            arguments = self._validate()
-        self.limit(self.timeout)
+            arguments = self.tool.validate(self.arguments)
+        self.limit(self.terms.timeout)
+        if self.tool.blocking:
+            self.start_thread(arguments)
+            return None
+        if not self._take_ticket():
+            raise asyncio.CancelledError
         self.began = True
-        return outcomes.returned(await tool.invoke(ctx, arguments), ctx)
+        return await self.run_body(arguments)
+
+    async def _prepare(self) -> tuple[dict[str, Any], Outcome | None]:
+        tool, ctx, timeout = self.tool, self.ctx, self.terms.timeout
+        self.limit(timeout and max(timeout, PREPARE_SECONDS))
+        arguments, verdict = await self.admit()
+        if verdict:
+            if verdict.status != "ok":
+                return arguments, verdict
+            self._cleared = verdict.digest
+        if tool.policy.auth:
+            ctx.credential = await tool.policy.auth.resolve(ctx, tool.name)
+            self._hide(spellings((*tool.secrets, *ctx.credential.secrets())))
+        if not await self.may_begin(arguments):
+            return arguments, Outcome("cancelled", "Error: the call was cancelled. The tool did not run.")
+        await tool.warm_up()
+        if self.ended or self._expired:  # A user's function swallowed the cancellation.
+            raise asyncio.CancelledError
+        return arguments, None
 
     async def admit(self) -> tuple[dict[str, Any], Outcome | None]:
         """The validated arguments of an available tool, and the gate's verdict if there is a gate."""
-        await require_available(self.tool, self.ctx)
-        arguments = self._validate()
-        if self.grant or is_gate(self.approver) or is_gate(self.tool.policy.approver):
-            return arguments, await judge(self.tool, arguments, self.approver, self.grant, self.cleared)
+        tool, grant, approver = self.tool, self.grant, self.terms.approver
+        await require_available(tool, self.ctx)
+        arguments = granted_arguments(tool, self.arguments, grant) if grant else tool.validate(self.arguments)
+        if grant or is_gate(approver) or is_gate(tool.policy.approver):
+            return arguments, await judge(tool, arguments, approver, grant, self.history.cleared)
         return arguments, None
 
-    def _validate(self) -> dict[str, Any]:
-        if self.grant:
-            return granted_arguments(self.tool, self.arguments, self.grant)
-        return self.tool.validate(self.arguments)
+    def _hide(self, secrets: tuple[str, ...]) -> None:
+        self.ctx.secrets = secrets
+        hide_from_logs(secrets)
+
+    def _take_ticket(self) -> bool:
+        try:
+            return self._ticket.pop()
+        except IndexError:
+            return False
+
+    async def body(self, arguments: dict[str, Any]) -> Outcome:
+        """Run the tool. Whatever it raises becomes an outcome."""
+        try:
+            return outcomes.returned(await self.tool.invoke(self.ctx, arguments), self.ctx)
+        except GeneratorExit:
+            raise
+        except BaseException as error:  # Also sys.exit() and a tool's own CancelledError: neither is ours.
+            return self._failed(error)
+
+    def start_thread(self, arguments: dict[str, Any]) -> None:
+        self.in_thread, self._portal = True, LoopPortal(self._timeouts.loop)
+        start_in_thread(partial(self._run_in_thread, arguments)).add_done_callback(self._leave_thread)
+
+    def _run_in_thread(self, arguments: dict[str, Any]) -> Outcome | None:
+        # Set first, so that a `withdraw` which finds the ticket gone can't take the body for unstarted.
+        self.began = bool(self._ticket)
+        if not self._take_ticket():
+            self.began = False
+            return None
+        assert self._portal
+        current_portal.set(self._portal)
+        self._since, self.thread_time = self._timeouts.now(), ThreadTime()
+        return self.run_blocking_body(arguments)
+
+    def _leave_thread(self, answer: asyncio.Future[tuple[Any, BaseException | None]]) -> None:
+        outcome, error = answer.result()
+        self.in_thread = False
+        if self.ended:
+            self.thread_ended()
+        else:
+            self._end(outcome if error is None else self._failed(error))
 
     def limit(self, seconds: float | None) -> None:
-        """Time out the present stage after `seconds`."""
-        self._timeouts.set(self._expire, seconds)
+        """Time out the present stage after `seconds` of the call's own time."""
+        self._limit = seconds
+        if seconds:
+            self._since = self._timeouts.now()
+            self._timeouts.set(self._check_time, seconds)
+        else:
+            self._timeouts.clear(self._check_time)
+
+    def time_left(self) -> float:
+        if not self._limit:
+            return float("inf")
+        elapsed = self._timeouts.now() - self._since
+        if self.in_thread:
+            elapsed = self.thread_time.elapsed(elapsed) if self.thread_time else 0
+        return self._limit - elapsed
+
+    def charge(self, seconds: float) -> bool:
+        """Count time in which this call blocked the loop. True if it has run out, and must be interrupted."""
+        self._since -= seconds
+        if (left := self.time_left()) <= 0:
+            self._expire()
+        elif self._limit:
+            self._timeouts.set(self._check_time, left)
+        return left <= 0
+
+    def _check_time(self) -> None:
+        if (left := self.time_left()) > _SHORTEST_TIMER:
+            self._timeouts.set(self._check_time, left)
+        else:
+            self._expire()
 
     def _expire(self) -> None:
-        if self._expired:
-            self._end(self._timed_out(still_running=True))
-        else:
+        if self._expired or self.in_thread:
+            self.abort(self._timed_out(stopped=False))
+        elif not self.ended:
             self._expired = True
-            self.task.cancel()
+            self._cancel()
             self.limit(CLEAN_UP_SECONDS)
+
+    def _cancel(self) -> None:
+        self._take_ticket()
+        if self.task:
+            self.task.cancel()
+        if self._portal:
+            self._portal.cancel()
 
     def _end(self, outcome: Outcome) -> None:
         if not self.ended:
             self.ended = True
-            self.limit(None)
+            self._timeouts.clear(self._check_time)
+            if self._cleared:
+                outcome.digest = self._cleared
             self.finish(outcome)
 
-    def _timed_out(self, still_running: bool = False) -> Outcome:
+    def _timed_out(self, stopped: bool) -> Outcome:
         if not self.began:
             content = "Error: TimeoutError: its condition, approver or credential provider did not answer."
             return Outcome("timeout", f"{content} The tool did not run.")
-        still_running = still_running or not self.tool.stoppable
-        content = f"Error: TimeoutError: the call timed out after {self.timeout:g} s."
-        if still_running:
-            content += " It could not be stopped and may still finish."
-        safe = self.tool.policy.idempotent or (self.tool.retry_timeouts and not still_running)
-        return Outcome("timeout", content, ran=True, retry_in=self._retry_in() if safe else None)
+        tool = self.tool
+        return after_timeout(
+            self.terms, self.history, stopped=stopped and tool.stoppable, retry_timeouts=tool.retry_timeouts
+        )
 
     def _failed(self, error: BaseException) -> Outcome:
-        ctx = self.ctx
+        ctx, history = self.ctx, self.history
+        if self.ended:
+            return Outcome("cancelled")  # Nobody waits for it.
+        if self._expired:
+            return self._timed_out(stopped=True)
         if isinstance(error, InvalidCall) and not self.began:
             return outcomes.invalid(mask_text(str(error), ctx.secrets).encode(errors="replace").decode())
         if isinstance(error, ProcessDied):
-            return outcomes.after_crash(
-                str(error),
-                attempt=ctx.attempt,
-                crashes=self.crashes,
-                retries=self.retries,
-                idempotent=self.tool.policy.idempotent,
+            return after_crash(
+                str(error), history, began=self.began, may_repeat=self.terms.may_repeat(history)
             )
         if isinstance(error, ToolAuthRequired):
             return outcomes.auth_required(error, ctx, self.began)
         if log.isEnabledFor(logging.WARNING):
             trace = mask_urls(mask_text("".join(traceback.format_exception(error)), ctx.secrets))
             log.warning("%s failed on attempt %d\n%s", self.tool.name, ctx.attempt, trace.rstrip())
-        return outcomes.failed(error, ctx, self._retry_in())
+        return outcomes.failed(error, ctx, self.terms.retry_in(history))
 
-    def _retry_in(self) -> float | None:
-        return outcomes.back_off(self.ctx.attempt) if self.ctx.attempt <= self.retries else None
+
+def run_to_end(body: Coroutine[Any, Any, Outcome]) -> Outcome:
+    """Run a coroutine that never suspends, as a blocking tool's does."""
+    try:
+        body.send(None)
+    except StopIteration as end:
+        outcome: Outcome = end.value
+        return outcome
+    body.close()
+    raise RuntimeError("the `invoke` of a blocking tool may await nothing but `call_either`")

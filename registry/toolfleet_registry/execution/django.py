@@ -23,10 +23,16 @@ def close_connections() -> None:
             log.exception("closing Django's connections failed")
 
 
-async def close_async_connections() -> None:
-    """Close the connections of the one thread in which Django runs every `async def`'s queries."""
-    if is_in_use() and (asgiref := sys.modules.get("asgiref.sync")):
-        await asgiref.sync_to_async(close_connections)()
+async def close_broken_async_connections() -> None:
+    """Django runs the queries of every `async def` in one thread. They share its connections, so a sound
+    one must stay open."""
+    await sys.modules["asgiref.sync"].sync_to_async(_close_broken_connections)()
+
+
+def _close_broken_connections() -> None:
+    for connection in sys.modules["django.db"].connections.all(initialized_only=True):
+        if connection.errors_occurred:
+            connection.close_if_unusable_or_obsolete()
 
 
 def close_before_fork() -> None:

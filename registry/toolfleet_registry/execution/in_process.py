@@ -4,6 +4,7 @@ import asyncio
 import secrets
 import time
 from collections.abc import AsyncGenerator, Mapping
+from functools import cached_property
 from typing import Any
 
 from toolfleet_registry.context import RunContext
@@ -11,6 +12,7 @@ from toolfleet_registry.execution import outcomes
 from toolfleet_registry.execution.attempt import Attempt
 from toolfleet_registry.execution.outcomes import Outcome
 from toolfleet_registry.execution.rendering import read_rendered
+from toolfleet_registry.execution.terms import History, Terms
 from toolfleet_registry.execution.timeouts import Timeouts
 from toolfleet_registry.providers.calls import ToolCall
 from toolfleet_registry.providers.schemas import unknown_tool
@@ -20,14 +22,16 @@ from toolfleet_registry.tools.registry import Registry
 
 
 class _AwaitedAttempt(Attempt):
-    async def outcome(self, timeouts: Timeouts) -> Outcome:
-        self._future: asyncio.Future[Outcome] = timeouts.loop.create_future()
-        self.start(timeouts)
+    @cached_property
+    def _future(self) -> asyncio.Future[Outcome]:
+        return asyncio.get_running_loop().create_future()
+
+    async def outcome(self) -> Outcome:
+        self.start()
         try:
             return await self._future
         finally:
-            if not self.ended:
-                self.abort(Outcome("cancelled"))
+            self.abort(Outcome("cancelled"))
 
     def finish(self, outcome: Outcome) -> None:
         if not self._future.done():
@@ -52,18 +56,17 @@ async def run_in_process(
         tool = registry.find(call.name)
         if call.problem or tool is None:
             return outcomes.invalid(call.problem or unknown_tool(call.name, registry)), 0
-        attempts, crashes, cleared = 0, 0, None
+        terms, history = Terms.of(tool.policy, timeout, retries, approver), History()
         while True:
             ctx = RunContext(
-                base.identity, base.session_id, state, deps, batch_id, call.id, index, attempts + 1
+                base.identity, base.session_id, state, deps, batch_id, call.id, index, history.attempts + 1
             )
-            attempt = _AwaitedAttempt(tool, call.arguments, ctx)
-            attempt.timeout, attempt.retries, attempt.approver = timeout, retries, approver
-            attempt.crashes, attempt.cleared = crashes, cleared
-            outcome = await attempt.outcome(timeouts)
-            attempts, crashes, cleared = attempts + outcome.ran, crashes + outcome.crashed, attempt.cleared
+            outcome = await _AwaitedAttempt(
+                tool, call.arguments, ctx, terms, history, None, timeouts
+            ).outcome()
+            history = history.after(outcome)
             if outcome.retry_in is None:
-                return outcome, attempts
+                return outcome, history.attempts
             await asyncio.sleep(outcome.retry_in)
 
     async def run(index: int, call: ToolCall) -> tuple[ToolResult, Outcome]:
@@ -82,5 +85,6 @@ async def run_in_process(
         for task in asyncio.as_completed(tasks):
             yield await task
     finally:
+        timeouts.close()
         if unfinished := [task for task in tasks if task.cancel()]:
             await asyncio.wait(unfinished)

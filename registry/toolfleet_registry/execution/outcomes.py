@@ -10,7 +10,6 @@ from toolfleet_registry.errors import ToolAuthRequired, ToolError
 from toolfleet_registry.execution.error_text import describe
 from toolfleet_registry.execution.materializing import is_flat, materialize
 from toolfleet_registry.execution.rendering import Materialized, Rendered, ToolOutput, render
-from toolfleet_registry.limits import MAX_CRASHES
 from toolfleet_registry.media import Media
 from toolfleet_registry.results import Status
 
@@ -116,11 +115,3 @@ def denied(reason: str) -> Outcome:
 def back_off(attempt: int) -> float:
     """Seconds to wait after the given attempt failed."""
     return min(FIRST_BACK_OFF * 2.0 ** min(attempt - 1, 16), LONGEST_BACK_OFF) * random.uniform(0.5, 1)
-
-
-def after_crash(what: str, *, attempt: int, crashes: int, retries: int, idempotent: bool) -> Outcome:
-    """The outcome of an attempt whose process died. `crashes` counts the earlier ones."""
-    again = (idempotent or attempt <= retries) and crashes + 1 < MAX_CRASHES
-    times = f" ({crashes + 1} times)" if crashes else ""
-    content = f"Error: the call was lost: {what}{times}. The tool may have run, and its effect is unknown."
-    return Outcome("lost", content, ran=True, crashed=True, retry_in=0 if again else None)

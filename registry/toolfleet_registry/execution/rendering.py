@@ -76,11 +76,6 @@ def portable(value: Any) -> Any:
     return value if isinstance(value, str) else json.loads(to_wire(value))
 
 
-def masked_json(value: Any, secrets: tuple[str, ...]) -> bytes:
-    """`value` as JSON, without secrets."""
-    return _masked(to_wire(value), secrets)
-
-
 def render(value: Any, secrets: tuple[str, ...], limit: int) -> Rendered:
     """What `materialize` gave, masked and then cut to `limit` bytes, so no cut leaves half a secret."""
     if value is None:

@@ -6,6 +6,7 @@ Ctrl+C and systemd signal every process of a worker, and only the main one knows
 import os
 import signal
 import threading
+from functools import cache
 
 _STOP = (signal.SIGTERM, signal.SIGINT)
 _forking = threading.local()
@@ -15,6 +16,11 @@ def outlive_stop_signals() -> None:
     """Ignore SIGTERM and SIGINT here, but not in any process that a tool starts."""
     for number in _STOP:
         signal.signal(number, _ignore)  # Unlike SIG_IGN, a handler does not pass to an executed program.
+    _register_hooks()
+
+
+@cache
+def _register_hooks() -> None:
     os.register_at_fork(before=_hold_back, after_in_parent=_let_through, after_in_child=_restore_defaults)
 
 

@@ -1,33 +1,101 @@
-"""Time limits that cost nothing for work which ends before it first waits."""
+"""Time limits that count a call's own time, and cost nothing for work which ends before it first waits."""
 
 import asyncio
+import threading
 import time
 from collections.abc import Callable
 from contextvars import Context, copy_context
 
+TICK = 0.1
+_LATE = 0.01
+"""How late a tick may come before the loop counts as stalled."""
+
 
 class Timeouts:
-    """At most one limit a callback. A timer is made only for those that outlast a turn of the loop."""
+    """At most one limit a callback. A timer is made only for those that outlast a turn of the loop.
 
-    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+    `on_tick` is told, ten times a second, by when a loop that is not stalled will tick again.
+    """
+
+    def __init__(
+        self, loop: asyncio.AbstractEventLoop, on_tick: Callable[[float], None] | None = None
+    ) -> None:
         self.loop = loop
+        self._on_tick = on_tick
         self._new: dict[Callable[[], None], tuple[float, Context]] = {}
         self._timers: dict[Callable[[], None], asyncio.TimerHandle] = {}
         self._arming = False
+        self._clock = (time.monotonic() + TICK + _LATE, 0.0)
+        """When the next tick is due, and the seconds of all stalls before it. Threads read both at once."""
+        self._ticker = loop.call_later(TICK, self._tick)
 
-    def set(self, expire: Callable[[], None], seconds: float | None) -> None:
-        """Call `expire` after `seconds`, in place of its earlier limit. None is no limit."""
-        if timer := self._timers.pop(expire, None):
+    def close(self) -> None:
+        self._ticker.cancel()
+
+    def now(self) -> float:
+        """A clock that stands still while the loop is stalled, since no waiting call can go on then."""
+        (due, stalled), now = self._clock, time.monotonic()
+        return (now if now < due else due) - stalled
+
+    def stalled_since(self) -> float | None:
+        """On the monotonic clock, if the loop is stalled now."""
+        due, _ = self._clock
+        return due if time.monotonic() > due else None
+
+    def set(self, expire: Callable[[], None], seconds: float) -> None:
+        """Call `expire` after `seconds`, in place of its earlier limit."""
+        if self._timers and (timer := self._timers.pop(expire, None)):
             timer.cancel()
-        if not seconds:
-            self._new.pop(expire, None)
-            return
         self._new[expire] = time.monotonic() + seconds, copy_context()
         if not self._arming:
             self._arming = True
             self.loop.call_soon(self._arm)
 
+    def clear(self, expire: Callable[[], None]) -> None:
+        if self._new.pop(expire, None) is None and (timer := self._timers.pop(expire, None)):
+            timer.cancel()
+
     def _arm(self) -> None:
         new, self._new, self._arming, now = self._new, {}, False, time.monotonic()
         for expire, (at, context) in new.items():
             self._timers[expire] = self.loop.call_later(at - now, expire, context=context)
+
+    def _tick(self) -> None:
+        (due, stalled), now = self._clock, time.monotonic()
+        self._clock = (now + TICK + _LATE, stalled + max(0.0, now - due))
+        self._ticker = self.loop.call_later(TICK, self._tick)
+        if self._on_tick:
+            self._on_tick(now + TICK + _LATE)
+
+
+class ThreadTime:
+    """The time of the thread that makes this, without its waits for the GIL."""
+
+    __slots__ = ("_clock", "_own_cpu", "_process_cpu", "_started")
+
+    def __init__(self) -> None:
+        # macOS has no clock for another thread, so there a thread's waits for the GIL count as its own.
+        has_clock = hasattr(time, "pthread_getcpuclockid")
+        self._clock = time.pthread_getcpuclockid(threading.get_ident()) if has_clock else None
+        self._started, self._process_cpu, self._own_cpu = (
+            time.monotonic(),
+            time.process_time(),
+            time.thread_time(),
+        )
+
+    def cpu_here(self) -> float:
+        """The CPU time so far. Only the thread itself may ask."""
+        return time.thread_time() - self._own_cpu
+
+    def elapsed(self, unstalled: float) -> float:
+        """The seconds so far, given those in which the event loop was not stalled."""
+        if self._clock is None:
+            return unstalled
+        try:
+            own = time.clock_gettime(self._clock) - self._own_cpu
+        except OSError:  # The thread has finished and gone.
+            return unstalled
+        others = time.process_time() - self._process_cpu - own
+        # For each turn that it took, a thread waited for at most one turn of every other.
+        waited = min(others, own * (threading.active_count() - 1))
+        return max(own, min(unstalled, time.monotonic() - self._started - waited))

@@ -1,28 +1,73 @@
-"""How many more calls a worker may take, of each kind."""
+"""How many more calls a runner may take, within its own share and its worker's totals."""
 
-from toolfleet_broker.ledger.runners import INTERNAL, SUSPECTS, TOTAL
+from toolfleet_broker.ledger.runners import INTERNAL, TOTAL
 from toolfleet_broker.settings import Settings
-from toolfleet_registry.tools.base import BaseTool
+from toolfleet_worker.runner.plan import CALLS, CHILDREN, THREADS, Assignment
+from toolfleet_worker.runner.shared_memory import SharedMemory
 
-INTERNAL_SLOTS = 128
-
-
-def slot_for(tool: BaseTool) -> str:
-    return "children" if tool.policy.process else "tasks" if tool.stoppable else "threads"
+MOST_CLAIMED = 256
+"""In one exchange, so that a runner reserves no more of the worker's slots than it can fill."""
 
 
 class Slots:
-    """Every call takes one of `TOTAL` and one of its own kind. The fleet's internal work has its own."""
+    """Every call takes one of `CALLS`, and some a scarcer kind too. Internal work has its own.
 
-    def __init__(self, settings: Settings) -> None:
-        self.free = {TOTAL: settings.concurrency, SUSPECTS: 1, INTERNAL: INTERNAL_SLOTS}
-        self.free |= {
-            "tasks": settings.concurrency,
-            "threads": settings.threads,
-            "children": settings.processes,
+    Runners keep to the worker's totals without a lock, which a blocked one would hold for good: each
+    publishes what it is about to claim, and only then looks at what the others have published.
+    """
+
+    def __init__(self, assignment: Assignment, settings: Settings, memory: SharedMemory, row: int) -> None:
+        self._shares, self._row = assignment.slots, row
+        self._used = dict.fromkeys(self._shares, 0)
+        usage = memory.usage
+        totals = {
+            CALLS: (usage.calls, settings.concurrency),
+            THREADS: (usage.threads, settings.threads),
+            CHILDREN: (usage.children, settings.processes),
         }
+        self._totals = {kind: total for kind, total in totals.items() if kind in self._shares}
+        self._starved = usage.starved
+        self._withheld: list[str] = []
 
-    def change(self, kind: str, by: int) -> None:
-        self.free[kind] += by
-        if kind != INTERNAL:
-            self.free[TOTAL] += by
+    def take(self, kind: str, count: int = 1) -> None:
+        self._used[kind] += count
+        if kind not in (CALLS, INTERNAL):
+            self._used[CALLS] += count
+
+    def give_back(self, kind: str) -> None:
+        self.take(kind, -1)
+
+    def reserve(self, most: int) -> dict[str, int]:
+        """The free slots of each kind, up to `most`. They are this runner's until `publish`."""
+        used, row = self._used, self._row
+        most = min(most, MOST_CLAIMED)
+        free = {kind: max(0, min(share - used[kind], most)) for kind, share in self._shares.items()}
+        self._withheld = []
+        # A busy runner would take back every slot that it frees, so it leaves one for each that starves.
+        left_for_others = 0 if self._starved[row] else sum(self._starved)
+        for kind, (column, total) in self._totals.items():
+            wanted = free[kind]
+            column[row] = used[kind] + wanted
+            excess = sum(column) - total + (left_for_others if kind == CALLS else 0)
+            if excess > 0 and wanted:
+                free[kind] = max(0, wanted - excess)
+                column[row] = used[kind] + free[kind]
+                if not free[kind]:
+                    self._withheld.append(kind)
+        self._starved[row] = CALLS in self._withheld
+        free[TOTAL] = free[CALLS]
+        return free
+
+    def publish(self) -> None:
+        """Give up what was reserved and not filled."""
+        for kind, (column, _) in self._totals.items():
+            column[self._row] = self._used[kind]
+
+    @property
+    def is_starved(self) -> bool:
+        """Whether other runners held every slot of a kind that this one had room for."""
+        return bool(self._withheld)
+
+    def has_come_free(self) -> bool:
+        """Whether others have since left a slot of such a kind."""
+        return any(sum(column) < total for column, total in map(self._totals.__getitem__, self._withheld))

@@ -1,33 +1,70 @@
-"""Renews a worker's lease from a thread of its own, so that a blocked loop or a drain does not lose it."""
+"""Renews the lease of all a worker's runners in one command, from a process that no tool can stall."""
 
 import asyncio
-import threading
+import ctypes
+import logging
 import time
+from collections.abc import Sequence
+from contextlib import suppress
 
 from msgspec.structs import replace
+from redis import exceptions
 
+from toolfleet_broker.errors import FleetUnavailable
 from toolfleet_broker.ledger import Ledger
+from toolfleet_broker.ledger.runners import Renewed
 from toolfleet_broker.settings import Settings
-from toolfleet_registry.errors import ToolfleetError
+
+_RENEWALS_A_LEASE = 8
+_SHORTEST_PAUSE = 0.05
+_RETRY_SECONDS = 0.25
+
+log = logging.getLogger("toolfleet.worker")
 
 
 class Lease:
-    """One lease covers every call that the worker holds."""
-
-    def __init__(self, settings: Settings) -> None:
-        self.token = ""
-        self._settings = settings
-        self._stop = threading.Event()
-        self._thread = threading.Thread(target=self._keep, name="toolfleet-lease", daemon=True)
+    def __init__(self, settings: Settings, held_until: ctypes.c_double) -> None:
+        self._length, self._held_until = settings.lease, held_until
+        # A connection of its own, which gives up on a silent Redis in time to try again.
+        self._ledger = Ledger(replace(settings, connect_timeout=max(0.2 * settings.lease, 0.5)))
         self._steady_since = self._renewed_at = -settings.lease
         self._redis_time = 0
+        self._out_of_touch = False
+        self._hurried = asyncio.Event()
 
-    def start(self) -> None:
-        self._thread.start()
+    async def renew(self, tokens: Sequence[str], trouble: str) -> Renewed | None:
+        """None while Redis is out of reach."""
+        asked_at = time.monotonic()
+        self._hurried.clear()
+        try:
+            renewed = await self._ledger.runners.renew(tokens, trouble)
+        except (FleetUnavailable, exceptions.ResponseError) as error:
+            self._steady_since = float("inf")
+            if not self._out_of_touch:
+                log.warning("%s. Calls go on, and their results are kept", error)
+            self._out_of_touch = True
+            return None
+        if self._out_of_touch:
+            log.warning("in touch with Redis again")
+        self._out_of_touch = False
+        if not renewed.retired:
+            self._held_until.value = asked_at + self._length
+        self._note_renewal(renewed.now)
+        return renewed
 
-    def stop(self) -> None:
-        self._stop.set()
-        self._thread.join()
+    def hurry(self) -> None:
+        """Renew at once, for the news that the reply brings."""
+        self._hurried.set()
+
+    async def wait_for_next(self, last: Renewed | None) -> None:
+        seconds = self._length / _RENEWALS_A_LEASE
+        if last is None:
+            seconds = min(seconds, _RETRY_SECONDS)
+        elif last.next_timer is not None:
+            seconds = min(seconds, max(last.next_timer / 1000, _SHORTEST_PAUSE))
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self._hurried.wait()
 
     def judgement_time(self) -> int | None:
         """Redis's time at the last renewal, if this worker may judge others' leases by it.
@@ -35,29 +72,16 @@ class Lease:
         After an outage every lease looks expired. So a worker judges only once it has been in steady
         touch with Redis for long enough that the living have renewed too.
         """
-        steady = self._renewed_at - self._steady_since >= 0.6 * self._settings.lease
+        steady = self._renewed_at - self._steady_since >= 0.6 * self._length
         return self._redis_time if steady else None
 
-    def holds(self) -> bool:
-        return time.monotonic() - self._renewed_at < self._settings.lease
+    async def close(self) -> None:
+        await self._ledger.close()
 
-    def _keep(self) -> None:
-        timeout = max(0.2 * self._settings.lease, 0.5)
-        ledger = Ledger(replace(self._settings, connect_timeout=timeout))
-        with asyncio.Runner() as loop:
-            while True:
-                try:
-                    if not (renewed := loop.run(ledger.runners.renew([self.token]))).retired:
-                        self._renewed(renewed.now)
-                except ToolfleetError:
-                    self._steady_since = float("inf")
-                if self._stop.wait(self._settings.lease / 20):
-                    return loop.run(ledger.close())
-
-    def _renewed(self, redis_time: int) -> None:
+    def _note_renewal(self, redis_time: int) -> None:
         at = time.monotonic()
         # Redis's clock is compared too: it jumps at a failover, and runs on through a stall.
         gap = max(at - self._renewed_at, abs(redis_time - self._redis_time) / 1000)
-        if gap > 0.3 * self._settings.lease or self._steady_since > at:
+        if gap > 0.4 * self._length or self._steady_since > at:
             self._steady_since = at
         self._renewed_at, self._redis_time = at, redis_time

@@ -5,10 +5,7 @@ import logging
 import sys
 from datetime import UTC, datetime
 
-from toolfleet_registry.execution.log_records import mark_records
 from toolfleet_registry.terminal import printable
-
-__all__ = ["Formatter", "log_to_stderr", "mark_records"]
 
 
 class Formatter(logging.Formatter):

@@ -1,0 +1,80 @@
+"""What a call runs under, and what its earlier attempts came to."""
+
+import msgspec
+
+from toolfleet_registry.execution.outcomes import Outcome, back_off
+from toolfleet_registry.limits import MAX_CRASHES, MAX_RESULT_BYTES
+from toolfleet_registry.tools.approvers import Approver, is_gate
+from toolfleet_registry.tools.policy import Policy
+
+
+class History(msgspec.Struct, frozen=True, gc=False):
+    """The count of a call's attempts so far, the same in process and on a fleet."""
+
+    attempts: int = 0
+    crashes: int = 0
+    cleared: str | None = None
+    """The digest of the arguments that passed the gate, which a retry need not judge again."""
+
+    def after(self, outcome: Outcome) -> "History":
+        cleared = None if outcome.status == "paused" else outcome.digest or self.cleared
+        return History(self.attempts + outcome.ran, self.crashes + outcome.crashed, cleared)
+
+
+class Terms(msgspec.Struct, frozen=True):
+    """A tool's policy, with the batch's options where it is silent."""
+
+    timeout: float | None = None
+    retries: int = 0
+    """How often the call may run again after it failed."""
+    own_retries: int = 0
+    """The tool's own, which alone cover a run that was cut off."""
+    idempotent: bool = False
+    approver: Approver = None
+    """The batch's."""
+    max_result_bytes: int = MAX_RESULT_BYTES
+
+    @classmethod
+    def of(
+        cls,
+        policy: Policy,
+        timeout: float | None,
+        retries: int,
+        approver: Approver,
+        max_result_bytes: int = MAX_RESULT_BYTES,
+    ) -> "Terms":
+        if policy.retries is not None or is_gate(approver) or is_gate(policy.approver):
+            retries = policy.retries or 0  # One approval covers one run, unless the tool allows more.
+        timeout = timeout if policy.timeout is None else policy.timeout
+        return cls(timeout, retries, policy.retries or 0, policy.idempotent, approver, max_result_bytes)
+
+    def retry_in(self, history: History) -> float | None:
+        """The back-off after the present attempt fails, if another may follow."""
+        return back_off(history.attempts + 1) if history.attempts < self.retries else None
+
+    def may_repeat(self, history: History) -> bool:
+        """Whether the present attempt may be cut off and run again."""
+        return self.idempotent or history.attempts < self.own_retries
+
+
+def after_crash(cause: str, history: History, *, began: bool, may_repeat: bool) -> Outcome:
+    """The outcome of an attempt whose process died."""
+    crashes = history.crashes + 1
+    again = (may_repeat or not began) and crashes < MAX_CRASHES
+    times = f" ({crashes} times)" if crashes > 1 else ""
+    effect = (
+        "The tool may have run, and its effect is unknown."
+        if began or history.attempts
+        else "The tool did not run."
+    )
+    content = f"Error: the call was lost: {cause}{times}. {effect}"
+    return Outcome("lost", content, ran=began, crashed=True, retry_in=0 if again else None)
+
+
+def after_timeout(terms: Terms, history: History, *, stopped: bool, retry_timeouts: bool = True) -> Outcome:
+    """The outcome of a body that ran out of time. `stopped` says that it is known to have ended."""
+    content = f"Error: TimeoutError: the call timed out after {terms.timeout:g} s."
+    if not stopped:
+        content += " It could not be stopped and may still finish."
+    safe = terms.idempotent or (retry_timeouts and stopped)
+    return Outcome("timeout", content, ran=True, retry_in=terms.retry_in(history) if safe else None)

@@ -1,0 +1,120 @@
+"""The worker's Celery pool: runners that claim their own calls, and the supervisor that keeps them."""
+
+from typing import Any
+
+import msgspec
+from celery import bootsteps, signals
+from celery.concurrency.base import BasePool
+from celery.events.dispatcher import EventDispatcher
+from celery.exceptions import ImproperlyConfigured, WorkerShutdown
+
+from toolfleet_broker.settings import Settings
+from toolfleet_registry.errors import ToolfleetError
+from toolfleet_registry.execution import django
+from toolfleet_registry.execution.log_records import mark_records
+from toolfleet_worker.celery.internals import is_cold_shutdown, share_current_app
+from toolfleet_worker.runner.worker import Worker
+from toolfleet_worker.supervisor.supervisor import Supervisor
+
+
+class Pool(BasePool):  # type: ignore[misc]
+    """Celery's consumer hands it nothing: a hop through the main process would cost more than a call."""
+
+    signal_safe = False
+    task_join_will_block = False  # A tool may wait for a task of the user's own app.
+
+    def __init__(self, limit: int, **options: Any) -> None:
+        super().__init__(limit, **options)
+        app, hostname = options["initargs"]
+        settings: Settings = app.conf.toolfleet_settings()
+        # Celery's -Q and -c mean what `toolfleet worker` means by --queue and --concurrency.
+        queues = app.amqp.queues
+        chosen = tuple(name for name in queues.consume_from if name != app.conf.task_default_queue)
+        queues.deselect(list(queues))
+        settings = msgspec.structs.replace(settings, queue=chosen or settings.queue, concurrency=limit)
+        share_current_app()
+        worker = Worker.of(
+            app,
+            hostname,
+            app.conf.toolfleet_registry(),
+            settings,
+            in_process=app.conf.toolfleet_in_process,
+            most_calls=options["maxtasksperchild"],
+            most_kilobytes=options["max_memory_per_child"],
+        )
+        self.supervisor = app.toolfleet_supervisor = Supervisor(worker)
+        self._in_process = worker.in_process
+
+    def on_start(self) -> None:
+        mark_records()
+        if not self._in_process:
+            django.close_before_fork()
+            signals.worker_shutting_down.connect(self._on_signal)
+        self.supervisor.start()
+        if self.supervisor.error:
+            raise WorkerShutdown(1)
+
+    def register_with_event_loop(self, hub: Any) -> None:
+        hub.call_repeatedly(0.1 if self._in_process else 1, self._follow_supervisor)
+
+    def _follow_supervisor(self) -> None:
+        if self.supervisor.has_stopped:
+            raise WorkerShutdown(int(self.supervisor.error is not None))
+
+    def _on_signal(self, how: str = "Warm", **_: Any) -> None:
+        # Celery takes up to a second to stop its consumer, and intake must stop at once.
+        self.supervisor.shut_down(warm=how == "Warm")
+
+    def on_stop(self) -> None:
+        self._stop(warm=self._in_process or not is_cold_shutdown())
+
+    def on_terminate(self) -> None:
+        self._stop(warm=False)
+
+    def _stop(self, warm: bool) -> None:
+        self.supervisor.shut_down(warm)
+        self.supervisor.wait()
+
+    def on_apply(self, *_: Any, **__: Any) -> None:
+        raise ToolfleetError(
+            "a toolfleet worker runs only tools. Run other tasks on a worker of your own app"
+        )
+
+    def restart(self) -> None:
+        self.supervisor.replace_runners()
+
+    def _get_info(self) -> dict[str, Any]:
+        info: dict[str, Any] = super()._get_info()
+        runners = self.supervisor.runner_pids()
+        return info | {
+            "processes": list(runners),
+            "runners": {str(pid): role for pid, role in runners.items()},
+            "max-tasks-per-child": self.options["maxtasksperchild"] or "N/A",
+        }
+
+
+class CheckOptions(bootsteps.Step):  # type: ignore[misc]
+    """Refuses the options of `celery worker` that this pool would otherwise ignore."""
+
+    requires = ("celery.worker.components:Pool",)
+
+    def create(self, worker: Any) -> None:
+        if not isinstance(worker.pool, Pool):
+            raise ImproperlyConfigured("toolfleet brings its own pool, so leave out --pool")
+        if worker.autoscale:
+            raise ImproperlyConfigured("toolfleet has no --autoscale. Set TOOLFLEET_RUNNERS, or add workers")
+        if worker.time_limit or worker.soft_time_limit:
+            raise ImproperlyConfigured(
+                "in place of a time limit, set TOOLFLEET_CALL_TIMEOUT or a tool's timeout"
+            )
+        worker.pool.supervisor.events.switch.value = bool(worker.task_events)
+
+
+class Heartbeats(EventDispatcher):  # type: ignore[misc]
+    """Celery counts only the tasks that its consumer received, so its heartbeats get the runners' counts."""
+
+    def send(self, type: str, **fields: Any) -> Any:
+        if "active" in fields:
+            supervisor: Supervisor = self.app.toolfleet_supervisor
+            fields |= {"active": supervisor.calls_held(), "processed": sum(supervisor.started.values())}
+        return super().send(type, **fields)

@@ -1,0 +1,150 @@
+"""The kinds of attempt that a runner makes: at a tool's call, at a check, and at a follow-up."""
+
+import threading
+import time
+from collections.abc import Coroutine
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Protocol
+
+from toolfleet_broker.ledger.records import Options, StoredCall, encode
+from toolfleet_broker.ledger.reports import Claimed, Reports
+from toolfleet_registry.context import RunContext
+from toolfleet_registry.execution.attempt import Attempt, run_to_end
+from toolfleet_registry.execution.gate import Grant
+from toolfleet_registry.execution.outcomes import Outcome
+from toolfleet_registry.execution.terms import History, Terms
+from toolfleet_registry.execution.timeouts import Timeouts
+from toolfleet_registry.tools.base import BaseTool
+from toolfleet_registry.tools.conditions import require_available
+from toolfleet_worker.celery.tasks import Execution, Tracer
+from toolfleet_worker.runner.greenlets import Greenlets, wait_for
+from toolfleet_worker.runner.interrupts import current_attempt
+from toolfleet_worker.runner.shared_memory import PREPARING, RUNNING, WAITING, Mark
+from toolfleet_worker.telemetry import tracing
+
+
+class Owner(Protocol):
+    """What an attempt needs of its runner."""
+
+    timeouts: Timeouts
+    greenlets: Greenlets
+
+    async def ask_to_begin(self, attempt: "ClaimedAttempt") -> bool: ...
+    def tracer_for(self, tool: str) -> Tracer: ...
+    def began(self, attempt: "ToolAttempt") -> None: ...
+    def ended(self, attempt: "ClaimedAttempt", outcome: Outcome) -> None: ...
+    def thread_ended(self, attempt: "ClaimedAttempt") -> None: ...
+
+
+@dataclass(slots=True)
+class Origin:
+    """What the calls of one claim share."""
+
+    owner: Owner
+    reports: Reports
+    """Of the session that claimed them. Once that is fenced, nobody sends these."""
+    tool: BaseTool
+    options: Options
+    history: History
+    grant: Grant | None
+    slot: str
+    asks_to_begin: bool
+    is_suspect: bool
+    is_traced: bool
+    """Whether the process has an OpenTelemetry provider."""
+    claimed_at: float
+    """On the monotonic clock; `Claimed.at` is the same moment on Redis's."""
+
+
+class ClaimedAttempt(Attempt):
+    """A follow-up is just this: no Celery task, since it runs no tool."""
+
+    has_slot = True
+
+    def __init__(
+        self, origin: Origin, call: StoredCall, ctx: RunContext, terms: Terms, claimed: Claimed, mark: Mark
+    ) -> None:
+        timeouts = origin.owner.timeouts
+        super().__init__(
+            origin.tool, bytes(call.arguments), ctx, terms, origin.history, origin.grant, timeouts
+        )
+        self.origin, self.claimed, self.mark = origin, claimed, mark
+
+    def finish(self, outcome: Outcome) -> None:
+        self.origin.owner.ended(self, outcome)
+
+    def thread_ended(self) -> None:
+        self.origin.owner.thread_ended(self)
+
+
+class CheckAttempt(ClaimedAttempt):
+    """Answers whether a tool is available, or whether edited arguments would pass. Runs no body."""
+
+    async def attempt(self) -> Outcome:
+        current_attempt.set(self)
+        self.mark.stage = PREPARING
+        self.limit(self.terms.timeout)
+        if self.origin.options.check == "when":
+            await require_available(self.tool, self.ctx)
+            return Outcome("ok")
+        _, verdict = await self.admit()
+        assert verdict is not None
+        if verdict.status == "denied":
+            return Outcome("denied", "the tool's policy denies these arguments")
+        return Outcome("ok", None, encode({"digest": verdict.digest, "arguments": verdict.arguments}))
+
+
+class ToolAttempt(ClaimedAttempt):
+    """Its body is one execution of the tool's Celery task."""
+
+    span: tracing.Span | None = None
+    execution: Execution | None = None
+    cpu_seconds: float | None = None
+    """What a blocking tool's body used, once it has ended."""
+
+    @property
+    def task_id(self) -> str:
+        return task_id_of(self.origin.options, self.claimed.batch, self.claimed.index)
+
+    def attempt(self) -> Coroutine[Any, Any, Outcome | None]:
+        current_attempt.set(self)
+        self.mark.stage = PREPARING
+        if self.origin.is_traced:
+            self.span = tracing.start(self.tool.name, self.ctx, self.origin.options.trace, self.claimed)
+        return super().attempt()
+
+    async def may_begin(self, arguments: dict[str, Any]) -> bool:
+        # Until the ledger hears this, it knows that the body has not run and can move the call elsewhere.
+        return not self.origin.asks_to_begin or await self.origin.owner.ask_to_begin(self)
+
+    def start_thread(self, arguments: dict[str, Any]) -> None:
+        self.mark.stage = WAITING
+        super().start_thread(arguments)
+
+    async def run_body(self, arguments: dict[str, Any]) -> Outcome:
+        execution, trace = self._begin(arguments, wait_for)
+        await self.origin.owner.greenlets.run(trace, self.mark.position)
+        return execution.result()
+
+    def run_blocking_body(self, arguments: dict[str, Any]) -> Outcome:
+        self.mark.thread, self.mark.native_thread = threading.get_ident(), threading.get_native_id()
+        execution, trace = self._begin(arguments, run_to_end)
+        trace()
+        assert self.thread_time
+        self.cpu_seconds = self.thread_time.cpu_here()
+        return execution.result()
+
+    def _begin(self, arguments: dict[str, Any], drive: Any) -> tuple[Execution, "partial[None]"]:
+        mark, owner = self.mark, self.origin.owner
+        mark.began_at, mark.stage = time.monotonic(), RUNNING
+        tracer = owner.tracer_for(self.tool.name)
+        request = tracer.request(self.task_id, self.history.attempts, self.terms.timeout)
+        execution = self.execution = Execution(self.body(arguments), drive, request, self.ctx.secrets)
+        owner.began(self)
+        return execution, partial(tracer.trace, execution, arguments)
+
+
+def task_id_of(options: Options, batch: str, index: int) -> str:
+    """The same on every attempt."""
+    return options.task_id or f"{batch}-{index}"

@@ -1,0 +1,217 @@
+"""The calls that a runner holds, from their claim until their report is written and their thread is free."""
+
+import asyncio
+import time
+from collections.abc import Callable, Container
+from typing import Any
+
+from msgspec import Raw
+
+from toolfleet_broker.ledger.records import NULL, encode
+from toolfleet_broker.ledger.runners import INTERNAL, SUSPECTS, Answer, Exchanged, Notice
+from toolfleet_broker.ledger.session import Session
+from toolfleet_registry.context import Progress
+from toolfleet_registry.execution.attempt import CLEAN_UP_SECONDS
+from toolfleet_registry.execution.outcomes import Outcome
+from toolfleet_registry.execution.stored_changes import encode_changes
+from toolfleet_registry.execution.terms import after_crash
+from toolfleet_registry.execution.timeouts import Timeouts
+from toolfleet_worker.celery.internals import revoked_ids
+from toolfleet_worker.followups.errands import Errand
+from toolfleet_worker.runner.attempts import ClaimedAttempt, ToolAttempt
+from toolfleet_worker.runner.claims import CallKey, ClaimReader
+from toolfleet_worker.runner.greenlets import Greenlets
+from toolfleet_worker.runner.marks import Marks
+from toolfleet_worker.runner.observer import Observer
+from toolfleet_worker.runner.pacing import Pacing
+from toolfleet_worker.runner.plan import Assignment
+from toolfleet_worker.runner.reporting import report_end, report_pause
+from toolfleet_worker.runner.shared_memory import Row
+from toolfleet_worker.runner.slots import Slots
+from toolfleet_worker.runner.worker import Worker
+
+_LONGEST_EDIT = 2000
+_HANDED_BACK = Outcome("cancelled")
+"""Ends an attempt whose body has not begun, so that another runner takes the call."""
+
+
+class Calls:
+    """`on_change` is called when there is something to report, or a slot has come free."""
+
+    def __init__(
+        self,
+        worker: Worker,
+        assignment: Assignment,
+        row: Row,
+        deps: Any,
+        follow_up: Errand,
+        timeouts: Timeouts,
+        on_change: Callable[[], None],
+    ) -> None:
+        self._settings, self._on_change = worker.settings, on_change
+        self.held: dict[CallKey, ClaimedAttempt] = {}
+        self.lingering: set[ClaimedAttempt] = set()
+        """Attempts that have ended while their threads go on."""
+        self.timeouts, self.greenlets = timeouts, Greenlets(row.status)
+        self.slots = Slots(assignment, worker.settings, worker.memory, row.number)
+        self.marks, self.pacing, self.observer = Marks(row), Pacing(), Observer(worker)
+        self.tracer_for, self.began = self.observer.tracer_for, self.observer.began
+        self._progress: dict[CallKey, Progress] = {}
+        self.claims = ClaimReader(worker, assignment, deps, follow_up, self.marks, self._progress.__setitem__)
+        self._asking: dict[CallKey, asyncio.Future[bool]] = {}
+        self._cleaning_up: set[asyncio.Task[None]] = set()
+        # A thread that nothing will ever end must not use up the caller's own process.
+        self._lingering_keep_slots = not worker.in_process
+
+    def take(self, session: Session, reply: Exchanged) -> None:
+        """Act on an exchange's reply."""
+        if not session.has_reports:
+            self.marks.all_reported()
+        if reply.claims:
+            for attempt in self.claims.attempts(self, session, reply.claims, reply.now):
+                self.held[attempt.claimed.batch, attempt.claimed.index] = attempt
+                self.slots.take(attempt.origin.slot)
+                attempt.start()
+            if revoked := revoked_ids():
+                self.revoke(revoked, terminate=False, exchange=session.number)
+        for answer in reply.answers:
+            self._answer(answer)
+        for notice in reply.notices:
+            self._notice(notice)
+
+    async def ask_to_begin(self, attempt: ClaimedAttempt) -> bool:
+        key = (attempt.claimed.batch, attempt.claimed.index)
+        self._asking[key] = self.timeouts.loop.create_future()
+        attempt.origin.reports.begin(attempt.claimed)
+        self._on_change()
+        return await self._asking[key]
+
+    def _answer(self, answer: Answer) -> None:
+        key = (answer.batch, answer.index)
+        attempt, asking = self.held.get(key), self._asking.get(key)
+        if attempt and attempt.claimed.exchange == answer.exchange and asking and not asking.done():
+            asking.set_result(answer.verdict == "go")
+
+    def _notice(self, notice: Notice) -> None:
+        if (attempt := self.held.get((notice.batch, notice.index))) is None:
+            return
+        if notice.kind == "stop":
+            self.cancel(attempt, "it was stopped")
+        elif attempt.origin.slot != SUSPECTS:  # Its child batch must not wait for its slot.
+            self._give_back_slot(attempt)
+            self._on_change()
+
+    def report_progress(self) -> None:
+        while self._progress:
+            key, progress = self._progress.popitem()
+            if attempt := self.held.get(key):
+                attempt.origin.reports.progress(attempt.claimed, progress)
+                self._on_change()
+
+    def ended(self, attempt: ClaimedAttempt, outcome: Outcome) -> None:
+        origin, call = attempt.origin, attempt.claimed
+        del self.held[call.batch, call.index]
+        if self._asking:
+            self._asking.pop((call.batch, call.index), None)
+        hung = attempt.in_thread and attempt.began
+        if hung:
+            self.lingering.add(attempt)
+        else:
+            self.marks.give_back(attempt.mark, attempt.began)
+        if not (hung and self._lingering_keep_slots):
+            self._give_back_slot(attempt)
+        self._on_change()
+        if outcome is _HANDED_BACK:
+            origin.reports.release(call)
+            return
+        seconds = time.monotonic() - origin.claimed_at
+        now, changes = call.at + round(seconds * 1000, 2), NULL
+        if outcome.changes:
+            outcome, encoded = encode_changes(outcome, attempt.ctx)
+            changes = Raw(encoded)
+        if outcome.status == "paused":
+            report_pause(origin.reports, call, attempt, outcome, now, self._settings)
+        else:
+            if origin.grant and origin.grant.edit is not None and outcome.retry_in is None:
+                _tell_of_edit(outcome, str(origin.grant.arguments, "utf-8"))
+            report_end(
+                origin.reports, call, outcome, now, changes=changes, hung=hung, suspect=origin.is_suspect
+            )
+        if type(attempt) is ToolAttempt:
+            if attempt.cpu_seconds is not None:
+                self.pacing.note(attempt.tool.name, attempt.cpu_seconds)
+            self.observer.ended(attempt, outcome, seconds)
+
+    def thread_ended(self, attempt: ClaimedAttempt) -> None:
+        if attempt in self.lingering:
+            self.lingering.remove(attempt)
+            self.marks.give_back(attempt.mark, began=True)
+            self._give_back_slot(attempt)
+            attempt.origin.reports.body_ended(attempt.claimed)
+            self._on_change()
+
+    def _give_back_slot(self, attempt: ClaimedAttempt) -> None:
+        if attempt.has_slot:
+            attempt.has_slot = False
+            self.slots.give_back(attempt.origin.slot)
+
+    def write_off_lingering(self) -> None:
+        """This runner's exit will end those threads, so its successor may have their slots."""
+        self._lingering_keep_slots = False
+        for attempt in self.lingering:
+            self._give_back_slot(attempt)
+
+    def _abort(self, attempt: ClaimedAttempt, outcome: Outcome) -> None:
+        if attempt.task:
+            self._cleaning_up.add(attempt.task)
+            attempt.task.add_done_callback(self._cleaning_up.discard)
+        attempt.abort(outcome)
+
+    async def wait_for_clean_up(self) -> None:
+        """Give the coroutines that were just cancelled their moment to end."""
+        if self._cleaning_up:
+            await asyncio.wait(self._cleaning_up, timeout=CLEAN_UP_SECONDS)
+
+    def cancel(self, attempt: ClaimedAttempt, why: str) -> None:
+        ran = not attempt.withdraw()
+        effect = "The tool may have run." if ran or attempt.history.attempts else "The tool did not run."
+        self._abort(attempt, Outcome("cancelled", f"Error: the call was cancelled: {why}. {effect}", ran=ran))
+
+    def revoke(self, task_ids: Container[str], terminate: bool, exchange: int | None = None) -> None:
+        """As in Celery, a task that has begun is stopped only with `terminate`."""
+        for attempt in list(self.held.values()):
+            if exchange not in (None, attempt.claimed.exchange) or not isinstance(attempt, ToolAttempt):
+                continue
+            if attempt.task_id in task_ids and (terminate or attempt.withdraw()):
+                self.cancel(attempt, "its Celery task was revoked")
+                if not attempt.began:
+                    self.observer.revoked(attempt, terminated=False)
+
+    def hand_back_unstarted(self) -> None:
+        for attempt in list(self.held.values()):
+            if attempt.origin.slot != INTERNAL and attempt.withdraw():
+                self._abort(attempt, _HANDED_BACK)
+
+    def hand_over_repeatable(self) -> None:
+        """Have other workers run the calls that may repeat. That is no crash."""
+        movable = [each for each in self.held.values() if each.terms.may_repeat(each.history)]
+        if len(movable) < len(self.held):
+            # This runner stays for the others, and a body that it can't stop would be running twice.
+            movable = [each for each in movable if each.terms.idempotent or each.tool.stoppable]
+        for attempt in movable:
+            self._abort(
+                attempt, Outcome("cancelled", "Its worker stopped.", ran=not attempt.withdraw(), retry_in=0)
+            )
+
+    def lose_all(self) -> None:
+        for attempt in list(self.held.values()):
+            began, may_repeat = not attempt.withdraw(), attempt.terms.may_repeat(attempt.history)
+            cause = "its worker stopped while it ran"
+            self._abort(attempt, after_crash(cause, attempt.history, began=began, may_repeat=may_repeat))
+
+
+def _tell_of_edit(outcome: Outcome, arguments: str) -> None:
+    content = outcome.value.decode() if outcome.content is None else outcome.content
+    outcome.value = outcome.value or encode(content)
+    shown = arguments if len(arguments) <= _LONGEST_EDIT else f"{arguments[:_LONGEST_EDIT]}…"
+    outcome.content = f"{content}\n[The approver edited the arguments. The call ran with: {shown}]"

@@ -1,0 +1,128 @@
+"""Builds an attempt for each call that an exchange has claimed."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache, partial
+from typing import Any
+
+from toolfleet_broker.ledger.records import Options
+from toolfleet_broker.ledger.reports import Claimed
+from toolfleet_broker.ledger.runners import Claim
+from toolfleet_broker.ledger.session import Session
+from toolfleet_registry.context import Progress, RunContext
+from toolfleet_registry.execution import outcomes
+from toolfleet_registry.execution.terms import Terms
+from toolfleet_registry.providers.schemas import unknown_tool
+from toolfleet_registry.tools.base import BaseTool
+from toolfleet_worker.followups.errands import Errand
+from toolfleet_worker.runner.attempts import (
+    CheckAttempt,
+    ClaimedAttempt,
+    Origin,
+    Owner,
+    ToolAttempt,
+    task_id_of,
+)
+from toolfleet_worker.runner.marks import Marks
+from toolfleet_worker.runner.plan import Assignment
+from toolfleet_worker.runner.reporting import history_of, report_end
+from toolfleet_worker.runner.shared_memory import batch_number
+from toolfleet_worker.runner.worker import Worker
+from toolfleet_worker.telemetry import tracing
+
+_CACHE_FROM_BYTES = 8192
+_CACHED_BATCHES = 8
+_KINDS = {"call": ToolAttempt, "suspect": ToolAttempt, "check": CheckAttempt, "followup": ClaimedAttempt}
+
+CallKey = tuple[str, int]
+"""A batch and an index."""
+
+
+class ClaimReader:
+    def __init__(
+        self,
+        worker: Worker,
+        assignment: Assignment,
+        deps: Any,
+        follow_up: Errand,
+        marks: Marks,
+        on_progress: Callable[[CallKey, Progress], None],
+    ) -> None:
+        self._settings, self._deps, self._follow_up = worker.settings, deps, follow_up
+        self._marks, self._on_progress = marks, on_progress
+        self._tools = {name: worker.registry.runnable[name] for name in assignment.tools}
+        self._tool_numbers = {name: number for number, name in enumerate(worker.registry)}
+        self._unknown = lru_cache(256)(lambda name: outcomes.invalid(unknown_tool(name, worker.registry)))
+        self.cached: dict[str, Options] = {}
+        """The options of batches with a large state, which Redis then need not send with every claim."""
+
+    def attempts(
+        self, owner: Owner, session: Session, claims: Sequence[Claim], now: int
+    ) -> list[ClaimedAttempt]:
+        """Marked, and not yet started."""
+        attempts = [attempt for claim in claims for attempt in self._read(owner, session, claim, now)]
+        self._marks.all_taken(session.number)
+        while len(self.cached) > _CACHED_BATCHES:
+            del self.cached[next(iter(self.cached))]
+        return attempts
+
+    def _read(self, owner: Owner, session: Session, claim: Claim, now: int) -> Iterator[ClaimedAttempt]:
+        batch, exchange, options, log = claim.batch, session.number, self._options(claim), claim.read_log()
+        tool = (
+            self._follow_up.following(claim.parent)
+            if claim.kind == "followup"
+            else self._tools.get(claim.tool)
+        )
+        if tool is None:
+            for call in claim.read_calls():
+                unknown = self._unknown(claim.tool)
+                report_end(session.reports, Claimed(batch, call.index, exchange, now, log), unknown, now)
+            return
+        origin = Origin(
+            owner=owner,
+            reports=session.reports,
+            tool=tool,
+            options=options,
+            history=history_of(log),
+            grant=claim.read_grant(),
+            slot=claim.slot,
+            asks_to_begin=claim.asks_to_begin,
+            is_suspect=claim.kind == "suspect",
+            is_traced=tracing.is_on(),
+            claimed_at=time.monotonic(),
+        )
+        kind, terms = _KINDS[claim.kind], self._terms(tool, claim, options)
+        take_mark = partial(self._marks.take, exchange, batch_number(batch))
+        tool_number = self._tool_numbers[claim.tool] if kind is ToolAttempt else -1
+        for call in claim.read_calls():
+            index = call.index
+            ctx = RunContext(
+                options.identity,
+                options.session_id,
+                options.state,
+                self._deps,
+                batch,
+                call.id,
+                index,
+                origin.history.attempts + 1,
+                key_base=options.key_base,
+                on_progress=partial(self._on_progress, (batch, index)),
+            )
+            mark = take_mark(index, tool_number, terms.timeout or 0, task_id_of(options, batch, index))
+            own_terms = self._terms(tool, claim, options, paused=True) if call.pause else terms
+            yield kind(origin, call, ctx, own_terms, Claimed(batch, index, exchange, now, log), mark)
+
+    def _options(self, claim: Claim) -> Options:
+        if (options := claim.read_options()) is None:
+            return self.cached[claim.batch]
+        if claim.options and len(claim.options.data) >= _CACHE_FROM_BYTES:
+            self.cached[claim.batch] = options
+        return options
+
+    def _terms(self, tool: BaseTool, claim: Claim, options: Options, paused: bool = False) -> Terms:
+        settings = self._settings
+        if claim.kind == "check":
+            return Terms(settings.call_timeout, idempotent=True, approver="pause")
+        timeout, approver = options.timeout or settings.call_timeout, "pause" if paused else None
+        retries = 0 if claim.grant else options.retries  # It was gated, even if its tool is no longer.
+        return Terms.of(tool.policy, timeout, retries, approver, settings.max_result_bytes)

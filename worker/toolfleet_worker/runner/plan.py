@@ -1,0 +1,90 @@
+"""Which runners a worker needs for the queues that it serves, and what each of them may take."""
+
+import math
+from collections.abc import Collection
+from typing import Final, Literal
+
+import msgspec
+
+from toolfleet_broker.ledger.runners import INTERNAL, SUSPECTS
+from toolfleet_broker.settings import Settings
+from toolfleet_registry.errors import ToolfleetError
+from toolfleet_registry.limits import MIB
+from toolfleet_registry.tools.base import BaseTool
+from toolfleet_registry.tools.registry import Registry
+from toolfleet_worker.runner.cores import usable_cores
+
+# The kinds of slot, beside the ledger's own.
+CALLS: Final = "calls"
+THREADS: Final = "threads"
+CHILDREN: Final = "children"
+
+INTERNAL_SLOTS = 128
+UNREPORTED_BYTES = 64 * MIB
+"""Past this many bytes of results that Redis has not taken, a worker claims nothing."""
+
+Role = Literal["async", "sync", "shared", "suspect"]
+
+
+class Assignment(msgspec.Struct, frozen=True):
+    """One runner's part of the work."""
+
+    role: Role
+    tools: list[str]
+    slots: dict[str, int]
+    unreported_bytes: int
+
+
+def slot_for(tool: BaseTool) -> str:
+    return CHILDREN if tool.policy.process else THREADS if tool.blocking else CALLS
+
+
+class Plan:
+    def __init__(self, registry: Registry, settings: Settings, in_process: bool) -> None:
+        self._tools, self._settings, self._in_process = registry.runnable, settings, in_process
+        self._cores = usable_cores()
+        named = {tool.policy.queue for tool in self._tools.values()}
+        # Tools that name no queue take the one that the worker was given and no tool names.
+        unnamed = [queue for queue in settings.queue if queue not in named]
+        if len(unnamed) > (None in named):
+            raise ToolfleetError(f"no tool here is on the queue {unnamed[-1]!r}")
+        default = unnamed[0] if unnamed else "default"
+        self.queue_of = {name: tool.policy.queue or default for name, tool in self._tools.items()}
+        if not self.queue_of:
+            raise ToolfleetError("this worker has no tools to serve")
+        self.first_queues = frozenset(settings.queue or self.queue_of.values())
+        self.most_runners = settings.runners or 2 * self._cores
+
+    def served(self, queues: Collection[str]) -> list[str]:
+        return [name for name, queue in self.queue_of.items() if queue in queues]
+
+    def runners(self, queues: Collection[str]) -> list[Assignment]:
+        """Sync tools get processes of their own, so that their crashes and their GIL spare async calls."""
+        served, settings = self.served(queues), self._settings
+        if self._in_process or settings.runners == 1:
+            return self._share("shared", served, 1, 1)
+        sync = [name for name in served if self._tools[name].blocking]
+        others = [name for name in served if not self._tools[name].blocking]
+        for_sync = for_others = settings.runners or self._cores
+        if settings.runners and sync and others:
+            for_others = settings.runners // 2
+            for_sync = settings.runners - for_others
+        for_sync = min(for_sync, settings.threads, settings.concurrency) if sync else 0
+        for_others = min(for_others, settings.concurrency) if others else 0
+        total = for_sync + for_others
+        return self._share("async", others, for_others, total) + self._share("sync", sync, for_sync, total)
+
+    def suspect(self, queues: Collection[str]) -> Assignment:
+        """For a runner in which one call at a time runs alone."""
+        return Assignment("suspect", self.served(queues), {CALLS: 1, SUSPECTS: 1}, MIB)
+
+    def _share(self, role: Role, tools: list[str], count: int, total: int) -> list[Assignment]:
+        if not tools:
+            return []
+        settings = self._settings
+        limits = {CALLS: settings.concurrency, THREADS: settings.threads, CHILDREN: settings.processes}
+        kinds = {CALLS, *(slot_for(self._tools[name]) for name in tools)}
+        slots = {kind: math.ceil(limits[kind] / count) for kind in kinds} | {INTERNAL: INTERNAL_SLOTS}
+        if self._in_process:  # It has no other process to give a suspect.
+            slots[SUSPECTS] = 1
+        return [Assignment(role, tools, slots, UNREPORTED_BYTES // total)] * count

@@ -1,0 +1,134 @@
+"""Memory that a worker's processes share, which can be read while a runner is blocked and after it has died.
+
+It has a row for each runner: its status, and a mark for each call that it holds.
+"""
+
+import ctypes
+import mmap
+from collections.abc import Iterator
+from typing import Final, NamedTuple
+from zlib import crc32
+
+NO_MARK: Final = 0
+"""Marks count from 1, so that fresh memory names none."""
+
+# A mark's stages.
+WAITING: Final = 1
+PREPARING: Final = 2
+"""A user's code may be running for the call, though not its body."""
+RUNNING: Final = 3
+ENDED: Final = 4
+"""The body has run."""
+
+LONGEST_TASK_ID = 72
+
+
+class Mark(ctypes.Structure):
+    """How far one claimed call has come."""
+
+    _fields_ = (
+        ("position", ctypes.c_uint32),
+        ("stage", ctypes.c_uint32),
+        ("exchange", ctypes.c_uint64),
+        ("batch", ctypes.c_uint32),
+        ("index", ctypes.c_uint32),
+        ("tool", ctypes.c_int32),
+        ("timeout", ctypes.c_double),
+        ("began_at", ctypes.c_double),
+        ("thread", ctypes.c_uint64),
+        ("native_thread", ctypes.c_uint64),
+        ("task_id", ctypes.c_char * LONGEST_TASK_ID),
+    )
+    position: int
+    stage: int
+    exchange: int
+    """The number of the exchange that claimed the call."""
+    batch: int
+    """As `batch_number` gives it."""
+    index: int
+    tool: int
+    """Its place in the registry, or -1 for the fleet's own work."""
+    timeout: float
+    began_at: float
+    """On the monotonic clock, which all processes share."""
+    thread: int
+    """Python's id of the thread that has the body, or 0 on the event loop."""
+    native_thread: int
+    task_id: bytes
+
+
+def batch_number(batch: str) -> int:
+    return crc32(batch.encode())
+
+
+class RunnerStatus(ctypes.Structure):
+    _fields_ = (
+        ("tick_due", ctypes.c_double),
+        ("loop_thread", ctypes.c_uint64),
+        ("on_loop", ctypes.c_uint32),
+        ("marks_made", ctypes.c_uint32),
+        ("marked_up_to", ctypes.c_uint64),
+    )
+    tick_due: float
+    """The event loop is stalled once this time has passed. 0 while the runner starts or stops."""
+    loop_thread: int
+    on_loop: int
+    """The mark of the call whose body has the event loop right now."""
+    marks_made: int
+    marked_up_to: int
+    """The last exchange whose claims are marked. No call of a later one has begun."""
+
+
+class Usage(NamedTuple):
+    """For each runner, the slots that it holds or is about to claim."""
+
+    calls: memoryview
+    threads: memoryview
+    children: memoryview
+    starved: memoryview
+    """1 where a runner waits for others to leave it a slot."""
+
+
+class Row:
+    def __init__(self, number: int, marks: int) -> None:
+        self.number, self.capacity = number, marks
+        # Untouched pages take no memory.
+        memory = mmap.mmap(-1, ctypes.sizeof(RunnerStatus) + (marks + 1) * ctypes.sizeof(Mark))
+        self.status = RunnerStatus.from_buffer(memory)
+        self._marks = (Mark * (marks + 1)).from_buffer(memory, ctypes.sizeof(RunnerStatus))
+
+    def mark(self, position: int) -> Mark:
+        mark: Mark = self._marks[position]
+        return mark
+
+    def new_mark(self) -> Mark:
+        mark = self.mark(position := self.status.marks_made + 1)
+        mark.position, mark.stage = position, 0
+        self.status.marks_made = position
+        return mark
+
+    def marks(self) -> Iterator[Mark]:
+        return map(self.mark, range(1, self.status.marks_made + 1))
+
+    def running(self) -> list[Mark]:
+        return [mark for mark in self.marks() if mark.stage == RUNNING]
+
+
+class SharedMemory:
+    """Made before the first fork."""
+
+    def __init__(self, rows: int, marks: int) -> None:
+        self.rows = [Row(number, marks) for number in range(rows)]
+        self.usage = Usage(*(memoryview(mmap.mmap(-1, 4 * rows)).cast("i") for _ in Usage._fields))
+        self.events_on = ctypes.c_bool.from_buffer(mmap.mmap(-1, 1))
+        self.lease_until = ctypes.c_double.from_buffer(mmap.mmap(-1, 8))
+        """On the monotonic clock. Redis's own end of the lease is no earlier."""
+
+    def free_slots(self, row: Row) -> None:
+        for column in self.usage:
+            column[row.number] = 0
+
+    def clear(self, row: Row) -> None:
+        """Make the row of a runner that has exited ready for another."""
+        self.free_slots(row)
+        ctypes.memset(ctypes.addressof(row.status), 0, ctypes.sizeof(RunnerStatus))

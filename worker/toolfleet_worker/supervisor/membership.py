@@ -1,0 +1,73 @@
+"""Makes a worker's runners members of the fleet, and tells the fleet of its tools."""
+
+import hashlib
+import os
+from collections.abc import Collection
+from functools import cached_property
+
+from toolfleet_broker.ledger import Ledger
+from toolfleet_broker.ledger.records import CatalogEntry, Limit, Rule, WorkerInfo, encode
+from toolfleet_broker.ledger.runners import KnownTool, Member
+from toolfleet_broker.settings import ms
+from toolfleet_registry.execution.attempt import prepares
+from toolfleet_registry.execution.rendering import to_wire
+from toolfleet_registry.tools.base import BaseTool
+from toolfleet_worker.runner.plan import Assignment, slot_for
+from toolfleet_worker.runner.worker import Worker
+
+_WAKE_MESSAGE = "1"
+
+
+class Membership:
+    def __init__(self, worker: Worker, ledger: Ledger) -> None:
+        self.worker_id = os.urandom(8).hex()
+        self._worker, self._ledger = worker, ledger
+
+    @cached_property
+    def _schemas(self) -> dict[str, bytes]:
+        return {name: to_wire(tool.schema()) for name, tool in self._worker.registry.runnable.items()}
+
+    async def advertise(self) -> None:
+        await self._ledger.catalog.advertise(self._schemas)
+
+    async def join(self, token: str, assignment: Assignment, queues: Collection[str]) -> str:
+        """Take a lease for a runner. Returns its pool: those who serve the same tools in the same way."""
+        worker, settings, tools = self._worker, self._worker.settings, self._worker.registry.runnable
+        rules = {name: _rule(tools[name]) for name in sorted(assignment.tools)}
+        digest = hashlib.sha256(encode([assignment.role == "suspect", rules])).hexdigest()[:10]
+        pool = self._ledger.runners.pool_for(digest)
+        known = [
+            KnownTool(
+                name,
+                CatalogEntry(worker.plan.queue_of[name], bool(tool.conditions), _limit(tool)),
+                rules.get(name),
+            )
+            for name, tool in tools.items()
+        ]
+        served = sorted(set(queues).intersection(worker.plan.queue_of.values()))
+        info = WorkerInfo(
+            worker.name, os.getpid(), settings.concurrency, served, list(settings.webhook_allow)
+        )
+        await self._ledger.runners.join(
+            Member(token, self.worker_id, pool, _WAKE_MESSAGE, ms(settings.lease), info, known)
+        )
+        return pool
+
+
+def _limit(tool: BaseTool) -> Limit | None:
+    policy = tool.policy
+    calls, seconds = policy.rate() or (None, None)
+    if not (policy.concurrency or calls):
+        return None
+    return Limit(policy.concurrency, calls, seconds and ms(seconds), policy.per_identity)
+
+
+def _rule(tool: BaseTool) -> Rule:
+    return Rule(
+        slot=slot_for(tool),
+        asks_to_begin=prepares(tool),
+        paced=tool.blocking,
+        idempotent=tool.policy.idempotent,
+        retries=tool.policy.retries or 0,
+        limit=_limit(tool),
+    )
