@@ -2,8 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Coroutine
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 import anyio
@@ -25,12 +25,30 @@ async def run_attended(
     wait: Callable[[AsyncBatch], Awaitable[Results]] = AsyncBatch.wait,
 ) -> ToolResult:
     """Submit a call and wait. If the wait is cancelled or fails, cancel the call and its approval."""
+    async with attended(fleet, call, options) as batch:
+        return (await wait(batch))[0]
+
+
+@asynccontextmanager
+async def attended(
+    fleet: AsyncFleet, call: dict[str, Any], options: BatchOptions
+) -> AsyncIterator[AsyncBatch]:
+    """Submit a call. If the block is cancelled or fails, cancel the call and its approval."""
     submission = await fleet.prepare([call], options)
     storing = asyncio.create_task(submission.store())
-    try:
+    async with withdrawing(fleet, submission, storing):
         # Redis may apply a submit that was cut short, and then after the cancel that was meant for it.
         await asyncio.shield(storing)
-        return (await wait(fleet.batch(submission.id)))[0]
+        yield fleet.batch(submission.id)
+
+
+@asynccontextmanager
+async def withdrawing(
+    fleet: AsyncFleet, submission: Submission, storing: asyncio.Task[Any]
+) -> AsyncIterator[None]:
+    """If the block is cancelled or fails, cancel the call and its approval, once `storing` has ended."""
+    try:
+        yield
     except (Exception, asyncio.CancelledError):
         with anyio.CancelScope(shield=True):
             await _see_through(lambda: _withdraw(fleet, submission, storing))
@@ -48,7 +66,7 @@ async def _see_through(work: Callable[[], Coroutine[Any, Any, None]]) -> None:
             return task.result()
 
 
-async def _withdraw(fleet: AsyncFleet, submission: Submission, storing: asyncio.Task[AsyncBatch]) -> None:
+async def _withdraw(fleet: AsyncFleet, submission: Submission, storing: asyncio.Task[Any]) -> None:
     name = submission.batch.calls[0].name
     await asyncio.wait([storing])
     try:
