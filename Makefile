@@ -56,10 +56,12 @@ test-demos: $(PYTHONS:%=$(CONDA)/python-%)
 	done
 
 lint: $(VENV)/.dev
+	@sh tests/install_programs.sh luacheck
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	luacheck --quiet broker
 
 bench: $(VENV)/.dev
 	@sh tests/install_programs.sh redis-server

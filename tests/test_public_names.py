@@ -23,4 +23,4 @@ def test_a_producer_and_the_cli_import_nothing_heavy():
     loaded = subprocess.run(
         [sys.executable, "-c", program], capture_output=True, text=True, check=True
     ).stdout
-    assert not {"celery", "pydantic", "httpx", "mcp", "fastapi", "yaml", "fakeredis"} & set(loaded.split())
+    assert not {"celery", "pydantic", "httpx", "mcp", "starlette", "yaml", "fakeredis"} & set(loaded.split())
