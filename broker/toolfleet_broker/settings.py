@@ -33,6 +33,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, cache_ha
     max_waiting_calls: _Count = 1_000_000
     max_waiting_calls_per_owner: _Count = 250_000
     max_failures: _Count = 100_000
+    max_failure_bytes: _Count = 128 * limits.MIB
     max_events: _Count = 100_000
 
     call_timeout: _Seconds = 300.0
@@ -50,10 +51,13 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, cache_ha
     lease: Annotated[float, msgspec.Meta(ge=0.5, le=3600)] = 10.0
     grace: Annotated[float, msgspec.Meta(ge=0, le=limits.MAX_SECONDS)] = 25.0
     log_arguments: bool = False
+    celery_apps: tuple[str, ...] = ()
 
     webhook_allow: tuple[str, ...] = ()
     webhook_secret: str | None = None
     approval_webhook: str | None = None
+    event_webhook: str | None = None
+    event_webhook_types: tuple[str, ...] = ()
 
     max_header_bytes: _Count = 65_536
     max_unsent_bytes: _Count = 128 * limits.MIB
@@ -76,8 +80,8 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, cache_ha
             if text := variables.get(f"TOOLFLEET_{name.upper()}", "").strip():
                 values[name] = text
         values.update((name, value) for name, value in given.items() if value is not None)
-        for name in ("queue", "webhook_allow"):
-            if isinstance(values.get(name), str):
+        for name, default in zip(cls.__struct_fields__, cls.__struct_defaults__, strict=True):
+            if isinstance(default, tuple) and isinstance(values.get(name), str):
                 values[name] = values[name].replace(",", " ").split()
         try:
             return msgspec.convert(values, cls, strict=False)
@@ -101,6 +105,7 @@ class SettingsOptions(TypedDict, total=False):
     max_waiting_calls: int | None
     max_waiting_calls_per_owner: int | None
     max_failures: int | None
+    max_failure_bytes: int | None
     max_events: int | None
 
     call_timeout: float | None
@@ -118,10 +123,13 @@ class SettingsOptions(TypedDict, total=False):
     lease: float | None
     grace: float | None
     log_arguments: bool | None
+    celery_apps: str | Sequence[str] | None
 
     webhook_allow: str | Sequence[str] | None
     webhook_secret: str | None
     approval_webhook: str | None
+    event_webhook: str | None
+    event_webhook_types: str | Sequence[str] | None
 
     max_header_bytes: int | None
     max_unsent_bytes: int | None

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.processes import RedisServer, free_port
+from tests.processes import RedisServer
 from tests.tools import call
 from toolfleet import AsyncFleet
 from toolfleet_broker.monitor.health import _version, check_redis
@@ -25,15 +25,17 @@ registry = Registry([echo, tool(add, queue="gpu")])
         (("--appendonly", "no"), {"persistence": ("warning", "Set appendonly yes")}),
         (("--appendfsync", "everysec"), {"persistence": ("warning", "Set appendfsync always")}),
         (("--maxmemory-policy", "allkeys-random"), {"eviction": ("problem", "to noeviction")}),
-        (("--maxmemory-policy", "volatile-lru"), {"eviction": ("warning", "to noeviction")}),
+        (("--maxmemory-policy", "volatile-lru"), {}),
         (("--maxmemory", "1"), {"memory": ("warning", "Raise maxmemory")}),
-        (("--cluster-enabled", "yes", "--cluster-port", "{port}"), {"version": ("problem", "Sentinel")}),
-        (("--rename-command", "INFO", ""), {"redis": ("warning", "unchecked")}),
+        (
+            ("--rename-command", "INFO", ""),
+            dict.fromkeys(("eviction", "persistence"), ("warning", "unchecked")),
+        ),
     ],
-    ids=["sound", "no log", "everysec", "allkeys", "volatile", "full", "cluster", "no INFO"],
+    ids=["sound", "no log", "everysec", "allkeys", "volatile", "full", "no INFO"],
 )
 async def test_each_weakness_of_redis_is_found_with_its_remedy(tmp_path, options, expected):
-    server = RedisServer(tmp_path / "redis", *DURABLE, *(each.format(port=free_port()) for each in options))
+    server = RedisServer(tmp_path / "redis", *DURABLE, *options)
     try:
         async with AsyncFleet(server.url) as fleet:
             found = {each.check: each for each in await check_redis(fleet.ledger) if each.level != "ok"}
@@ -45,7 +47,7 @@ async def test_each_weakness_of_redis_is_found_with_its_remedy(tmp_path, options
 
 
 def test_an_old_redis_is_a_problem():
-    finding = _version({"redis_version": "6.2.14"})
+    finding = _version({"redis_version": "6.2.14"}, clustered=False)
     assert finding.level == "problem" and "Upgrade to 7.0" in finding.text
 
 

@@ -20,5 +20,6 @@ def test_a_keyword_has_the_type_of_its_setting(name):
 
 def test_a_variable_is_read_as_the_type_of_its_setting(monkeypatch):
     monkeypatch.setenv("TOOLFLEET_RUNNERS", "3")
-    assert Settings.load().runners == 3
+    monkeypatch.setenv("TOOLFLEET_CELERY_APPS", "shop:app, mail:app")
+    assert (Settings.load().runners, Settings.load().celery_apps) == (3, ("shop:app", "mail:app"))
     assert Settings.load(runners=1).runners == 1

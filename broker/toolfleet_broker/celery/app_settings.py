@@ -71,7 +71,7 @@ def _describe(settings: Settings, app: Celery) -> Home:
 
 
 def _key_names(settings: Settings, pool: redis.ConnectionPool, options: Mapping[str, Any]) -> dict[str, Any]:
-    address = Address(settings.url, settings.connect_timeout)
+    address = Address.of(settings)
     # Host names can't tell whether two URLs name one server. A subscription, seen from the other, can.
     with redis.Redis.from_pool(address.pool()) as ours, ours.pubsub() as probe:
         channel = f"{settings.namespace}:probe:{id(probe)}"

@@ -39,6 +39,18 @@ class Channel(kombu_redis.Channel):  # type: ignore[misc]
     address: Address
     db: int
 
+    def _get_client(self) -> Any:
+        # The stock constructor calls this once, when it has read the options and before it uses them.
+        self.global_keyprefix: str = self.address.celery_prefix + self.global_keyprefix
+        if self.address.clustered:
+            self.fanout_patterns = False  # Only this transport is there, and it can do without PSUBSCRIBE.
+        return super()._get_client()
+
+    @property
+    def supports_batch_publish(self) -> bool:
+        # While a slot moves, part of a pipeline may be refused, and then all of it is sent again.
+        return not self.address.clustered
+
     def _get_pool(self, asynchronous: bool = False) -> redis.ConnectionPool:
         # The stock method reads the closed connection's URL, which ends a worker when Redis restarts.
         self.keyprefix_fanout: str = self.keyprefix_fanout.format(db=self.db)
@@ -62,6 +74,21 @@ class Channel(kombu_redis.Channel):  # type: ignore[misc]
     def _commands(self) -> Any:
         return self._create_client()
 
+    def _has_queue(self, queue: str, **_: Any) -> bool:
+        return bool(self._size(queue))  # The stock method leaves out the keys' prefix.
+
+    def _subscribe(self) -> None:
+        """The stock method always uses PSUBSCRIBE, which some services refuse. Remote control needs none."""
+        client = self.subclient
+        self._in_listen = client.connection
+        for topic in map(self._get_subscribe_topic, self.active_fanout_queues):
+            (client.psubscribe if "*" in topic else client.subscribe)(topic)
+
+    def _unsubscribe_from(self, queue: str) -> None:
+        client, topic = self.subclient, self._get_subscribe_topic(queue)
+        if client.connection and client.connection._sock:
+            (client.punsubscribe if "*" in topic else client.unsubscribe)(topic)
+
     def _put(self, queue: str, message: dict[str, Any], **kwargs: Any) -> None:
         if (held := _held_back.get()) is None:
             super()._put(queue, message, **kwargs)
@@ -75,9 +102,21 @@ class Transport(kombu_redis.Transport):  # type: ignore[misc]
 
 
 class Backend(RedisBackend):  # type: ignore[misc]
+    @cached_property
+    def _address(self) -> Address:
+        address: Address = self.app.conf.result_backend_transport_options["address"]
+        return address
+
+    # The prefix is added late, so that making the backend does not need Redis.
+    def _get_key_for(self, *parts: Any, **named: Any) -> bytes:
+        key: bytes = super()._get_key_for(*parts, **named)
+        return self._address.celery_prefix.encode() + key
+
+    def _strip_prefix(self, key: str | bytes) -> Any:
+        return super()._strip_prefix(self.key_t(key).removeprefix(self._address.celery_prefix.encode()))
+
     def _get_pool(self, **_: Any) -> redis.ConnectionPool:
-        options = self.app.conf.result_backend_transport_options
-        pool: redis.ConnectionPool = options["address"].pool(options["db"])
+        pool = self._address.pool(self.app.conf.result_backend_transport_options["db"])
         if self.app.conf.get("toolfleet_completes", False):
             # Celery fails a chord for good if one command fails while it gathers the results.
             pool.set_retry(Retry(ConstantBackoff(0.25), -1))
@@ -105,7 +144,7 @@ def connected_app(
     **conf: Any,
 ) -> Celery:
     """A Celery app on the fleet's Redis. `broker` and `backend` are transport options, `db` among them."""
-    address = Address(settings.url, settings.connect_timeout)
+    address = Address.of(settings)
     own = {"address": address, "db": address.db}
     app = Celery("toolfleet", set_as_current=False, fixups=[])
     app.conf.update(

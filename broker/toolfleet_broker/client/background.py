@@ -4,9 +4,10 @@ import asyncio
 import os
 import threading
 from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
-from functools import wraps
+from functools import partial, wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
+from toolfleet_broker.client import native_threads
 from toolfleet_registry.execution.threads import refuse_to_block_runner
 
 P = ParamSpec("P")
@@ -27,12 +28,24 @@ class _Background:
     def start(self) -> asyncio.AbstractEventLoop:
         with self._lock:
             if self.loop is None:
-                self.loop = asyncio.new_event_loop()
-                self.thread = threading.Thread(
-                    target=self.loop.run_forever, name="toolfleet-client", daemon=True
-                )
-                self.thread.start()
+                started = native_threads.signal()
+                native_threads.start(partial(self._run, started), "toolfleet-client")
+                started.acquire()
+            assert self.loop is not None
             return self.loop
+
+    def _run(self, started: native_threads.Signal) -> None:
+        try:
+            loop = self.loop = asyncio.new_event_loop()  # gevent ties it to the thread that makes it.
+        finally:
+            started.release()
+        loop.run_forever()
+
+    def is_current(self) -> bool:
+        try:
+            return asyncio.get_running_loop() is self.loop
+        except RuntimeError:
+            return False
 
 
 _background = _Background()
@@ -42,8 +55,7 @@ os.register_at_fork(after_in_child=_background.reset)
 def wait_for(work: Coroutine[Any, Any, R]) -> R:
     """Run a coroutine on the background loop, with this thread's context variables."""
     loop = _background.loop or _background.start()
-    finished = threading.Lock()
-    finished.acquire()
+    finished = native_threads.signal()
     tasks: list[asyncio.Task[R]] = []
 
     def start() -> None:
@@ -107,7 +119,7 @@ def _close(source: AsyncGenerator[Any, None], pid: int) -> None:
     # The collector may finalise an iterator anywhere: on the loop's own thread, in a fork, or at exit.
     if os.getpid() != pid or _background.loop is None or not threading.main_thread().is_alive():
         return
-    if threading.current_thread() is _background.thread:
+    if _background.is_current():
         asyncio.run_coroutine_threadsafe(source.aclose(), _background.loop)
     else:
         wait_for(source.aclose())

@@ -101,6 +101,7 @@ class Listener:
         while True:
             try:
                 async with asyncio.timeout(self._ledger.settings.connect_timeout):
+                    await self._ledger.address.discover()
                     channels = [pushes.of_client(self.client)]
                     if self._hears_approvals:
                         channels.append(pushes.of_approvals())

@@ -15,46 +15,43 @@ class Finding(msgspec.Struct):
 
 
 async def check_redis(ledger: Ledger) -> list[Finding]:
-    """Version, eviction, persistence and memory."""
+    """What the server does not say of itself is unchecked. A problem stops a worker from starting."""
     info = await ledger.server.info()
-    if "maxmemory_policy" not in info:
-        return [
-            Finding(
-                "redis", "warning", "INFO is refused or partial, so eviction and persistence are unchecked"
-            )
-        ]
-    findings = [_version(info), _eviction(info["maxmemory_policy"]), await _persistence(ledger, info)]
-    used, most = int(info["used_memory"]), int(info["maxmemory"])
-    if most and used > 0.9 * most:
-        advice = "submits are refused when it is full. Raise maxmemory or shorten TOOLFLEET_BATCH_RETENTION"
-        findings.append(Finding("memory", "warning", f"{used / most:.0%} of maxmemory is used, and {advice}"))
-    return findings
+    return [
+        _version(info, ledger.address.clustered),
+        _eviction(info.get("maxmemory_policy")),
+        await _persistence(ledger, info),
+        *_memory(info),
+    ]
 
 
-def _version(info: dict[str, str]) -> Finding:
-    version = info["redis_version"]
-    if int(version.split(".")[0]) < 7:
+def _version(info: dict[str, str], clustered: bool) -> Finding:
+    version = info.get("redis_version")
+    if version and int(version.split(".")[0]) < 7:
         return Finding("version", "problem", f"Redis {version} is too old. Upgrade to 7.0 or later")
-    if info.get("cluster_enabled") == "1":
-        return Finding("version", "problem", "Redis Cluster is not supported. Use one primary, with Sentinel")
-    return Finding("version", "ok", f"Redis {version}")
+    name = f"Redis {version}" if version else "INFO gives no version"
+    if valkey := info.get("valkey_version"):
+        name = f"Valkey {valkey}"
+    return Finding("version", "ok", f"{name}, in a Cluster" if clustered else name)
 
 
-def _eviction(policy: str) -> Finding:
-    advice = "Set maxmemory-policy to noeviction"
+def _eviction(policy: str | None) -> Finding:
+    if policy is None:
+        text = "maxmemory-policy is unchecked, as INFO does not give it. Make sure that it is not allkeys-*"
+        return Finding("eviction", "warning", text)
     if policy.startswith("allkeys"):
-        return Finding(
-            "eviction", "problem", f"maxmemory-policy {policy} can drop unfinished batches. {advice}"
-        )
+        text = f"maxmemory-policy {policy} can drop unfinished batches. Set maxmemory-policy to noeviction"
+        return Finding("eviction", "problem", text)
     if policy != "noeviction":
-        return Finding(
-            "eviction", "warning", f"{policy} can drop finished batches and their keys early. {advice}"
-        )
+        return Finding("eviction", "ok", f"{policy} can drop the results of Celery tasks early, but no batch")
     return Finding("eviction", "ok", policy)
 
 
 async def _persistence(ledger: Ledger, info: dict[str, str]) -> Finding:
-    if info.get("aof_enabled") != "1":
+    if "aof_enabled" not in info:
+        text = "persistence is unchecked, as INFO does not give it. Without it, a restart loses batches"
+        return Finding("persistence", "warning", text)
+    if info["aof_enabled"] != "1":
         text = "a restart of Redis loses batches and approvals. Set appendonly yes and appendfsync always"
         return Finding("persistence", "warning", text)
     if (mode := await ledger.server.config("appendfsync")) is None:
@@ -63,6 +60,14 @@ async def _persistence(ledger: Ledger, info: dict[str, str]) -> Finding:
         text = f"with appendfsync {mode}, a power cut can forget that a call ran. Set appendfsync always"
         return Finding("persistence", "warning", text)
     return Finding("persistence", "ok", "append-only, appendfsync always")
+
+
+def _memory(info: dict[str, str]) -> list[Finding]:
+    used, most = int(info.get("used_memory", 0)), int(info.get("maxmemory", 0))
+    if not most or used <= 0.9 * most:
+        return []
+    advice = "submits are refused when it is full. Raise maxmemory or shorten TOOLFLEET_BATCH_RETENTION"
+    return [Finding("memory", "warning", f"{used / most:.0%} of maxmemory is used, and {advice}")]
 
 
 async def check_fleet(ledger: Ledger) -> list[Finding]:

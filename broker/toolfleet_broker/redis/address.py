@@ -1,130 +1,160 @@
-"""Where Redis is: one URL, read once for every kind of connection."""
+"""Where a fleet's Redis is, and every kind of connection to it."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any
-from urllib.parse import parse_qsl, unquote, urlsplit
 
 import redis
 import redis.asyncio
-from redis.asyncio.retry import Retry
-from redis.backoff import NoBackoff
+from redis import exceptions
 
+from toolfleet_broker.redis.credentials import RotatingCredentials
+from toolfleet_broker.redis.discovery import Discovery, Question
+from toolfleet_broker.redis.failures import explain
+from toolfleet_broker.redis.following import following, following_async
+from toolfleet_broker.redis.url import Node, read_url
 from toolfleet_broker.settings import Settings
-
-_SENTINEL = ("sentinel", "sentinels")
-_FORMS = (
-    "redis://[user:password@]host[:port][/db], rediss://…, unix:///path[?db=0] or "
-    "sentinel://[user:password@]host:port[,host:port…]/master[/db]"
-)
 
 
 class Address:
-    """A Redis URL. Its text form hides passwords."""
+    """Make one with `of`. Its text form hides passwords."""
 
-    def __init__(self, url: str, timeout: float) -> None:
-        self._url, self._timeout = url, timeout
-        self._sentinels: list[tuple[str, int]] = []
-        try:
-            parts = urlsplit(url)
-            login, at, hosts = parts.netloc.rpartition("@")
-            if parts.fragment or (parts.scheme != "unix" and "@" in parts.path + parts.query):
-                raise ValueError
-            self._shown = f"{parts.scheme}://{login.partition(':')[0] * (':' in login)}{':***@' * bool(at)}"
-            self._shown += hosts + parts.path
-            if parts.scheme in _SENTINEL:
-                self._read_sentinel_url(parts.scheme, login + at, hosts, parts.path, parts.query)
-            elif parts.scheme != "unix" and parts.path.strip("/"):
-                int(parts.path.strip("/"))
-            options = redis.connection.parse_url(self._url)  # type: ignore[no-untyped-call]
-        except ValueError:
-            # Neither the URL nor the parser's message is repeated: either may hold the password.
-            raise ValueError(
-                f"the Redis URL is malformed. Write {_FORMS}, and percent-encode @ / ? # in a password"
-            ) from None
-        self.db: int = options.get("db", 0)
+    def __init__(self, url: str, timeout: float, namespace: str, credential_provider: str | None) -> None:
+        self.url = read_url(url)
+        self.db = self.url.db
+        self._timeout, self._namespace = timeout, namespace
+        self._discovery = Discovery(self.url, namespace)
+        self._login: dict[str, Any] = self.url.login
+        if provider := credential_provider or self.url.credential_provider:
+            self._login = {"credential_provider": RotatingCredentials(provider, self._login.get("username"))}
 
-    @classmethod
-    def of(cls, settings: Settings) -> "Address":
-        return cls(settings.url, settings.connect_timeout)
-
-    def _read_sentinel_url(self, scheme: str, login: str, hosts: str, path: str, query: str) -> None:
-        for host in hosts.split(","):
-            parts = urlsplit(f"//{host}")
-            self._sentinels.append((parts.hostname or "localhost", parts.port or 26379))
-        master, _, db = path.strip("/").partition("/")
-        if not master:
-            raise ValueError
-        self._master = unquote(master)
-        prefix = "sentinel_"
-        self._sentinel_login = {
-            k.removeprefix(prefix): v for k, v in parse_qsl(query) if k.startswith(prefix)
-        }
-        query = "&".join(pair for pair in query.split("&") if not pair.startswith(prefix))
-        self._url = f"{'rediss' if scheme == 'sentinels' else 'redis'}://{login}master/{int(db or 0)}?{query}"
+    @staticmethod
+    def of(settings: Settings) -> "Address":
+        """The process's one address for these settings, so that its connections share what they learn."""
+        return _shared(
+            settings.url, settings.connect_timeout, settings.namespace, settings.credential_provider
+        )
 
     def __repr__(self) -> str:
-        return self._shown
+        return self.url.shown
+
+    @property
+    def clustered(self) -> bool:
+        """Known once any connection has opened, or after `discover`. Before that, it blocks to ask Redis."""
+        if self._discovery.clustered is None:
+            with self._explaining():
+                self._find_primary()
+        return bool(self._discovery.clustered)
+
+    async def discover(self) -> None:
+        """Learn `clustered` and the prefixes without blocking. One try."""
+        if self._discovery.clustered is None:
+            with self._explaining():
+                await self._find_primary_async()
+
+    @property
+    def prefix(self) -> str:
+        """Starts each of the ledger's keys and channels. It may block, as `clustered` does."""
+        return self.celery_prefix or f"{self._namespace}:"
+
+    @property
+    def celery_prefix(self) -> str:
+        """Starts each of Celery's keys. On a Cluster, the braces put all keys of a fleet in one slot."""
+        return f"{{{self._namespace}}}:" if self.clustered else ""
 
     def pool(self, db: int | None = None, timeout: float | None = None) -> redis.ConnectionPool:
         """A pool of blocking connections."""
-        options = self._options(redis, self.db if db is None else db, timeout or self._timeout)
-        if not self._sentinels:
-            return redis.ConnectionPool(**options)
-        del options["host"]
-        options["ssl"] = bool(options.pop("connection_class", None))
-        pool: Any = redis.SentinelConnectionPool
-        return pool(self._master, self._sentinel(redis, options), **options)  # type: ignore[no-any-return]
+        timeout = timeout or self._timeout
+        kind = following(self._kind(redis), self._find_primary, timeout)
+        options = self._options()
+        options.update(db=self.db if db is None else db, socket_timeout=timeout)
+        return redis.ConnectionPool(connection_class=kind, **options)
 
     def connection(self) -> redis.asyncio.Connection:
         """One unopened asyncio connection. Its user sets the time limits."""
-        options = self._options(redis.asyncio, self.db, None)
-        options["retry"] = Retry(NoBackoff(), 0)
-        if self._sentinels:
-            options["connection_class"] = self._following(options)
-        pool: Any = redis.asyncio.ConnectionPool(**options)
-        connection: redis.asyncio.Connection = pool.make_connection()
+        kind = following_async(self._kind(redis.asyncio), self._find_primary_async)
+        connection: redis.asyncio.Connection = kind(**self._options())
         return connection
 
-    def _following(self, options: dict[str, Any]) -> type:
-        """A connection class that asks for the primary whenever it opens.
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except exceptions.RedisError as error:
+            raise explain(error, self.url) from None
 
-        redis-py's own asks only when a pool opens it. Opened by a command, it goes to localhost.
-        """
-        address = self
-        base: Any = options.get("connection_class", redis.asyncio.Connection)
+    def _kind(self, library: Any) -> Any:
+        if self.url.socket_path:
+            return library.UnixDomainSocketConnection
+        return library.SSLConnection if self.url.tls else library.Connection
 
-        class Following(base):  # type: ignore[misc]
-            async def _connect(self) -> None:
-                sentinel = address._sentinel(redis.asyncio, options)
-                try:
-                    self.host, self.port = await sentinel.discover_master(address._master)
-                finally:
-                    for client in sentinel.sentinels:
-                        await client.aclose()
-                await super()._connect()
-
-        return Following
-
-    def _options(self, library: Any, db: int, timeout: float | None) -> dict[str, Any]:
+    def _options(self) -> dict[str, Any]:
+        url = self.url
         return {
-            **library.connection.parse_url(self._url),
-            "db": db,
+            **({"path": url.socket_path} if url.socket_path else {"socket_keepalive": True}),
+            **(url.tls or {}),
+            **self._login,
+            "db": url.db,
+            "client_name": url.client_name,
             "protocol": 2,
-            "decode_responses": False,
-            "socket_timeout": timeout,
+            "socket_timeout": None,
             "socket_connect_timeout": self._timeout,
             "socket_read_size": 1 << 18,
         }
 
-    def _sentinel(self, library: Any, options: dict[str, Any]) -> Any:
-        # A silent sentinel must leave time to ask the next one.
-        patience = self._timeout / (len(self._sentinels) + 1)
-        asking = {
-            "socket_timeout": patience,
-            "socket_connect_timeout": patience,
-            "protocol": 2,
-            "retry": library.retry.Retry(NoBackoff(), 0),
-            "ssl": self._url.startswith("rediss:"),
-            **{key: value for key, value in options.items() if key.startswith("ssl_")},
-            **self._sentinel_login,
-        }
-        return library.Sentinel(self._sentinels, sentinel_kwargs=asking)
+    def _asking(self, library: Any, question: Question) -> Any:
+        """A connection for one question."""
+        # A silent node must leave time to ask the next one.
+        patience = self._timeout / (3 if len(self._discovery.nodes) > 1 else 1)
+        return self._kind(library)(
+            **question.node._asdict(),
+            **(self.url.tls or {}),
+            **(self.url.sentinel_login if self.url.sentinel else self._login | {"db": self.db}),
+            protocol=2,
+            socket_timeout=patience,
+            socket_connect_timeout=patience,
+        )
+
+    def _find_primary(self) -> Node | None:
+        if self.url.socket_path:
+            return None
+        search = self._discovery.primary()
+        try:
+            question = next(search)
+            while True:
+                connection = self._asking(redis, question)
+                try:
+                    connection.send_command(*question.command)
+                    reply = connection.read_response()
+                except exceptions.RedisError as error:
+                    question = search.throw(error)
+                else:
+                    question = search.send(reply)
+                finally:
+                    connection.disconnect()
+        except StopIteration as found:
+            return Node(*found.value)
+
+    async def _find_primary_async(self) -> Node | None:
+        if self.url.socket_path:
+            return None
+        search = self._discovery.primary()
+        try:
+            question = next(search)
+            while True:
+                connection = self._asking(redis.asyncio, question)
+                try:
+                    await connection.send_command(*question.command)
+                    reply = await connection.read_response()
+                except exceptions.RedisError as error:
+                    question = search.throw(error)
+                else:
+                    question = search.send(reply)
+                finally:
+                    await connection.disconnect(nowait=True)
+        except StopIteration as found:
+            return Node(*found.value)
+
+
+_shared = lru_cache(maxsize=256)(Address)

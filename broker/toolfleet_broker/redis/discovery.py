@@ -1,0 +1,112 @@
+"""Finds the fleet's primary: the one server, the one that sentinels name, or the owner of a Cluster's slot.
+
+It does no I/O. A search yields each question, and is sent the reply or thrown the error, so that blocking and
+asyncio connections share it.
+"""
+
+from collections.abc import Generator
+from contextlib import suppress
+from typing import Any, NamedTuple, TypeVar
+
+from redis import exceptions
+
+from toolfleet_broker.redis.failures import Misconfigured, NotReady, as_redirect, code_of
+from toolfleet_broker.redis.url import Node, RedisURL
+
+_MOST_ASKED = 5
+"""Of a large Cluster's nodes, in one search. The next search goes on with others."""
+_MOST_REDIRECTS = 3
+
+
+class Question(NamedTuple):
+    node: Node
+    command: tuple[str | int, ...]
+
+
+T = TypeVar("T")
+Search = Generator[Question, Any, T]
+
+
+class Discovery:
+    """What a process has learnt of one fleet's servers. Threads may share it."""
+
+    def __init__(self, url: RedisURL, namespace: str) -> None:
+        self.clustered: bool | None = False if url.sentinel or url.socket_path else None
+        """None until a server has answered."""
+        self.nodes = url.nodes
+        """Whom to ask, the likeliest first."""
+        self._url, self._namespace = url, namespace
+
+    def primary(self) -> Search[Node]:
+        failure: Exception | None = None
+        for node in self.nodes[:_MOST_ASKED]:
+            try:
+                return (yield from self._ask(node))
+            except (exceptions.ConnectionError, exceptions.TimeoutError) as error:
+                self.nodes = (*(other for other in self.nodes if other != node), node)
+                # What a server said tells more than that another is down.
+                if failure is None or type(error) is not exceptions.ConnectionError:
+                    failure = error
+        assert failure is not None
+        raise failure
+
+    def _ask(self, node: Node) -> Search[Node]:
+        if self._url.sentinel:
+            return (yield from self._named_by_sentinel(node))
+        if self.clustered is None:
+            self.clustered = yield from self._is_sharded(node)
+        if self.clustered:
+            return (yield from self._slot_owner(node))
+        if len(self._url.nodes) > 1:
+            raise Misconfigured("is not a Cluster, so name one host. For failover, write sentinel://")
+        return node
+
+    def _is_sharded(self, node: Node) -> Search[bool]:
+        """Tries a script with keys of two slots. Unlike INFO, that also finds a Cluster behind a proxy."""
+        try:
+            yield Question(node, ("EVAL", "return 1", 2, f"{self._namespace}:a", f"{self._namespace}:b"))
+        except exceptions.ResponseError as error:
+            if code_of(error) in ("CROSSSLOT", "CLUSTERDOWN"):
+                return True
+            raise as_redirect(error) or error from None
+        return False
+
+    def _slot_owner(self, node: Node) -> Search[Node]:
+        for _ in range(_MOST_REDIRECTS):
+            try:
+                yield Question(node, ("EXISTS", f"{{{self._namespace}}}:format"))
+            except exceptions.ResponseError as error:
+                if code_of(error) != "MOVED":
+                    raise as_redirect(error) or error from None
+                host, _, port = str(error).split()[-1].rpartition(":")
+                node = Node(host or node.host, int(port))
+            else:
+                yield from self._learn_nodes(node)
+                return node
+        raise NotReady("its nodes disagree on which has the fleet's slot")
+
+    def _learn_nodes(self, owner: Node) -> Search[None]:
+        """So that there is someone to ask when the owner is gone. A proxy may refuse, and needs none."""
+        others = []
+        with suppress(exceptions.ResponseError):
+            for _first, _last, *servers in (yield Question(owner, ("CLUSTER", "SLOTS"))):
+                others += [Node(host.decode() if host else owner.host, port) for host, port, *_ in servers]
+        self.nodes = tuple(dict.fromkeys((owner, *self._url.nodes, *others)))
+
+    def _named_by_sentinel(self, sentinel: Node) -> Search[Node]:
+        try:
+            reply = yield Question(sentinel, ("SENTINEL", "MASTERS"))
+        except exceptions.AuthenticationError as error:
+            raise Misconfigured(f"has a sentinel that refused sentinel_password: {error}") from None
+        described = [dict(zip(fields[::2], fields[1::2], strict=True)) for fields in reply]
+        masters = {master[b"name"].decode(): master for master in described}
+        name = self._url.master or (next(iter(masters)) if len(masters) == 1 else None)
+        if name not in masters:
+            watched = ", ".join(map(repr, masters)) or "nothing"
+            raise Misconfigured(
+                f"has sentinels that watch {watched}. End the URL with /MASTER, or /MASTER/DB"
+            )
+        master = masters[name]
+        if b"_down" in master[b"flags"]:
+            raise NotReady("its primary is down, and the sentinels have not named another yet")
+        return Node(master[b"ip"].decode(), int(master[b"port"]))

@@ -1,0 +1,60 @@
+"""redis-py connections that open to the primary of the moment, and close when it stops being that.
+
+redis-py has no public hook for choosing the host as a connection opens, so these override `_connect`.
+"""
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from redis import exceptions
+from redis.backoff import ConstantBackoff
+from redis.retry import Retry
+
+from toolfleet_broker.redis.failures import Redirected, as_redirect
+from toolfleet_broker.redis.url import Node
+
+_RETRY_SECONDS = 0.1
+
+
+def following(base: Any, find_primary: Callable[[], Node | None], patience: float) -> Any:
+    """A blocking connection class. Its client repeats a redirected command for `patience` seconds."""
+    retry = Retry(ConstantBackoff(_RETRY_SECONDS), round(patience / _RETRY_SECONDS), (Redirected,))
+
+    class Following(base):  # type: ignore[misc]
+        def __init__(self, **options: Any) -> None:
+            super().__init__(**{"retry": retry, "retry_on_error": [Redirected], **options})
+
+        def _connect(self) -> Any:
+            if primary := find_primary():
+                self.host, self.port = primary
+            return super()._connect()
+
+        def read_response(self, *args: Any, **options: Any) -> Any:
+            try:
+                return super().read_response(*args, **options)
+            except exceptions.ResponseError as error:
+                if redirect := as_redirect(error):
+                    self.disconnect()
+                raise redirect or error from None
+
+    return Following
+
+
+def following_async(base: Any, find_primary: Callable[[], Awaitable[Node | None]]) -> Any:
+    """An asyncio connection class. Its user decides what to repeat."""
+
+    class Following(base):  # type: ignore[misc]
+        async def _connect(self) -> None:
+            if primary := await find_primary():
+                self.host, self.port = primary
+            await super()._connect()
+
+        async def read_response(self, *args: Any, **options: Any) -> Any:
+            try:
+                return await super().read_response(*args, **options)
+            except exceptions.ResponseError as error:
+                if redirect := as_redirect(error):
+                    await self.disconnect(nowait=True)
+                raise redirect or error from None
+
+    return Following
