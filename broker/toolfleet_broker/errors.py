@@ -1,5 +1,6 @@
 """The errors that a fleet raises."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from toolfleet_registry.errors import ToolfleetError
@@ -32,12 +33,31 @@ class BatchNotFound(ToolfleetError, LookupError):
     """No such batch: it never existed, its retention ended, or Redis lost it."""
 
 
+class BatchUnfinished(ToolfleetError, ValueError):
+    """The batch can't be deleted, because it has not ended."""
+
+
 class ApprovalNotFound(ToolfleetError, LookupError):
     """No such approval."""
 
 
 class InvalidEdit(ToolfleetError, ValueError):
-    """The edited arguments were refused. The approval is still pending."""
+    """The edited arguments were refused. The approval is still pending.
+
+    `fields` has the path of each argument that is at fault, with what is wrong, where that is known.
+    """
+
+    def __init__(self, message: str, fields: Sequence[tuple[list[str | int], str]] = ()) -> None:
+        super().__init__(message)
+        self.fields = list(fields)
+
+
+class ApprovalForbidden(ToolfleetError):
+    """The approval's terms don't let this person decide it."""
+
+
+class PermissionNotFound(ToolfleetError, LookupError):
+    """No such remembered approval."""
 
 
 class ApprovalConflict(ToolfleetError):
@@ -49,3 +69,11 @@ class ApprovalConflict(ToolfleetError):
         why = f": {approval.reason}" if approval.reason else ""
         super().__init__(f"approval {approval.id} was already {approval.status}{who}{edit}{why}")
         self.approval = approval
+
+
+class CallNotFound(ToolfleetError, LookupError):
+    """No such call: it never existed, or it is no longer kept."""
+
+
+class CallConflict(ToolfleetError):
+    """The call's state does not allow this: it ended `ok`, has not ended, or needs a confirmation."""
