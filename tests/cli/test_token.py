@@ -18,7 +18,7 @@ def test_a_token_is_printed_once_stored_hashed_listed_and_revoked(site, redis_se
 
 
 def test_a_bad_name_or_scope_is_refused(site):
-    for name, scope, told in (("a\x1b[2J", "submit", "a token's name"), ("shop", "admin", "--scope")):
+    for name, scope, told in (("a\x1b[2J", "submit", "a token's name"), ("shop", "admin", "scope must be")):
         ran = site.cli("token", "create", name, "--scope", scope)
         assert ran.returncode == 2
         assert told in ran.stderr and "\x1b" not in ran.stderr

@@ -9,7 +9,7 @@ import hmac
 import re
 import secrets
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Literal, get_args
 
 import msgspec
@@ -17,8 +17,9 @@ import msgspec
 from toolfleet_broker.client.connections import client_for
 from toolfleet_broker.ledger import tokens
 from toolfleet_broker.settings import Settings
+from toolfleet_registry.tools.verdicts import read_names
 
-Scope = Literal["submit", "approve", "metrics"]
+Scope = Literal["submit", "approve", "operate", "metrics"]
 SCOPES: tuple[Scope, ...] = get_args(Scope)
 
 _NAME = r"[A-Za-z0-9][A-Za-z0-9_.@-]{0,63}"
@@ -31,7 +32,16 @@ class Token(msgspec.Struct, frozen=True):
     id: str
     name: str
     scope: Scope
+    """The first of its scopes."""
     created_at: float
+    scopes: tuple[Scope, ...] = ()
+    roles: tuple[str, ...] = ()
+    delegate: bool = False
+    """Whether it may decide in the name of others."""
+
+    def __post_init__(self) -> None:
+        if not self.scopes:  # Format 1 stored only `scope`.
+            msgspec.structs.force_setattr(self, "scopes", (self.scope,))
 
 
 class _Stored(msgspec.Struct):
@@ -68,13 +78,19 @@ class Tokens:
     def _stored(self) -> tokens.Tokens:
         return client_for(self._settings).ledger.tokens
 
-    async def create(self, name: str, scope: Scope) -> str | None:
+    async def create(
+        self, name: str, scopes: Scope | Iterable[Scope], roles: Iterable[str] = (), delegate: bool = False
+    ) -> str | None:
         """The new token's secret, which nothing can show again. None if the name is taken."""
         _check_name(name)
-        if scope not in SCOPES:
-            raise ValueError(f"scope must be one of {', '.join(SCOPES)}, not {scope!r}")
-        secret = f"tf_{name}_{secrets.token_hex(24)}"
-        token = Token(secrets.token_hex(16), name, scope, round(time.time(), 3))
+        listed = list(dict.fromkeys([scopes] if isinstance(scopes, str) else scopes))
+        if not listed or not set(listed) <= set(SCOPES):
+            raise ValueError(f"scope must be one or more of {', '.join(SCOPES)}, not {scopes!r}")
+        names = read_names("roles", roles)
+        if (names or delegate) and "approve" not in listed:
+            raise ValueError("roles and delegation are for deciding, so they need the scope approve")
+        secret, now = f"tf_{name}_{secrets.token_hex(24)}", round(time.time(), 3)
+        token = Token(secrets.token_hex(16), name, listed[0], now, tuple(listed), names, delegate)
         await self._stored.add(name, msgspec.json.encode(_Stored(token, _digest(secret))))
         # Read back, because the command is sent again after a lost reply and then answers "taken".
         return secret if await self.verify([secret]) else None
