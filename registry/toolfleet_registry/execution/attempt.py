@@ -168,7 +168,7 @@ class Attempt:
         await require_available(tool, self.ctx)
         arguments = granted_arguments(tool, self.arguments, grant) if grant else tool.validate(self.arguments)
         if grant or is_gate(approver) or is_gate(tool.policy.approver):
-            return arguments, await judge(tool, arguments, approver, grant, self.history.cleared)
+            return arguments, await judge(tool, arguments, approver, grant, self.history.cleared, self.ctx)
         return arguments, None
 
     def _hide(self, secrets: tuple[str, ...]) -> None:

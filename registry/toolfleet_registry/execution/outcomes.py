@@ -12,6 +12,7 @@ from toolfleet_registry.execution.materializing import is_flat, materialize
 from toolfleet_registry.execution.rendering import Materialized, Rendered, ToolOutput, render
 from toolfleet_registry.media import Media
 from toolfleet_registry.results import Status
+from toolfleet_registry.tools.shown import Review
 
 FIRST_BACK_OFF = 0.2
 LONGEST_BACK_OFF = 60.0
@@ -32,8 +33,8 @@ class Outcome(msgspec.Struct):
     crashed: bool = False
     changes: StateChanges | None = None
     error: BaseException | None = None
-    arguments: Any = None
-    """When paused: the validated arguments, as an approver should see them."""
+    review: Review | None = None
+    """Of a call that is paused."""
     digest: str | None = None
     """Of the arguments that were paused, or that passed the gate."""
     media: tuple[Media, ...] = ()

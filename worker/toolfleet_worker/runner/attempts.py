@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol
 
-from toolfleet_broker.ledger.records import Options, StoredCall, encode
+from toolfleet_broker.ledger.records import Options, StoredCall
 from toolfleet_broker.ledger.reports import Claimed, Reports
 from toolfleet_registry.context import RunContext
 from toolfleet_registry.execution.attempt import Attempt, run_to_end
-from toolfleet_registry.execution.gate import Grant
+from toolfleet_registry.execution.gate import Grant, answer_about_edit
 from toolfleet_registry.execution.outcomes import Outcome
 from toolfleet_registry.execution.terms import History, Terms
 from toolfleet_registry.execution.timeouts import Timeouts
@@ -90,9 +90,7 @@ class CheckAttempt(ClaimedAttempt):
             return Outcome("ok")
         _, verdict = await self.admit()
         assert verdict is not None
-        if verdict.status == "denied":
-            return Outcome("denied", "the tool's policy denies these arguments")
-        return Outcome("ok", None, encode({"digest": verdict.digest, "arguments": verdict.arguments}))
+        return answer_about_edit(verdict)
 
 
 class ToolAttempt(ClaimedAttempt):

@@ -7,11 +7,12 @@ from typing import Any
 
 from msgspec import Raw
 
-from toolfleet_broker.ledger.records import NULL, encode
+from toolfleet_broker.ledger.records import NULL
 from toolfleet_broker.ledger.runners import INTERNAL, SUSPECTS, Answer, Exchanged, Notice
 from toolfleet_broker.ledger.session import Session
 from toolfleet_registry.context import Progress
 from toolfleet_registry.execution.attempt import CLEAN_UP_SECONDS
+from toolfleet_registry.execution.gate import tell_of_edit
 from toolfleet_registry.execution.outcomes import Outcome
 from toolfleet_registry.execution.stored_changes import encode_changes
 from toolfleet_registry.execution.terms import after_crash
@@ -30,7 +31,6 @@ from toolfleet_worker.runner.shared_memory import Row
 from toolfleet_worker.runner.slots import Slots
 from toolfleet_worker.runner.worker import Worker
 
-_LONGEST_EDIT = 2000
 _HANDED_BACK = Outcome("cancelled")
 """Ends an attempt whose body has not begun, so that another runner takes the call."""
 
@@ -132,8 +132,7 @@ class Calls:
         if outcome.status == "paused":
             report_pause(origin.reports, call, attempt, outcome, now, self._settings)
         else:
-            if origin.grant and origin.grant.edit is not None and outcome.retry_in is None:
-                _tell_of_edit(outcome, str(origin.grant.arguments, "utf-8"))
+            tell_of_edit(outcome, origin.grant)
             report_end(
                 origin.reports, call, outcome, now, changes=changes, hung=hung, suspect=origin.is_suspect
             )
@@ -208,10 +207,3 @@ class Calls:
             began, may_repeat = not attempt.withdraw(), attempt.terms.may_repeat(attempt.history)
             cause = "its worker stopped while it ran"
             self._abort(attempt, after_crash(cause, attempt.history, began=began, may_repeat=may_repeat))
-
-
-def _tell_of_edit(outcome: Outcome, arguments: str) -> None:
-    content = outcome.value.decode() if outcome.content is None else outcome.content
-    outcome.value = outcome.value or encode(content)
-    shown = arguments if len(arguments) <= _LONGEST_EDIT else f"{arguments[:_LONGEST_EDIT]}…"
-    outcome.content = f"{content}\n[The approver edited the arguments. The call ran with: {shown}]"

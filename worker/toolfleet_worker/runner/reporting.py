@@ -54,7 +54,7 @@ def report_pause(
     approval = NewApproval(
         id=id,
         request=Text(encode(Request(ctx.call_id, attempt.tool.description, ctx.identity, ctx.session_id))),
-        arguments=Text(encode(outcome.arguments)),
+        arguments=Text(encode(outcome.review.shown.masked() if outcome.review else {})),
         digest=outcome.digest or "",
         ttl=ms(settings.approval_ttl),
         retention=ms(settings.decision_retention),
