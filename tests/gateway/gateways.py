@@ -25,12 +25,12 @@ class Gateway:
         self.tokens = Tokens(site.fleet().settings)
         self.clients = []
 
-    def client(self, scope=None, name=None):
-        """With a new token of this scope, or with none."""
+    def client(self, *scopes, name=None, **rights):
+        """With a new token of these scopes, or with none. `rights` are its `roles` and `delegate`."""
         client = httpx.Client(base_url=self.url, timeout=60, trust_env=False, verify=False)
-        if scope:
-            client.name = name or f"{scope}-{os.urandom(3).hex()}"
-            client.token = wait_for(self.tokens.create(client.name, scope))
+        if scopes:
+            client.name = name or f"{scopes[0]}-{os.urandom(3).hex()}"
+            client.token = wait_for(self.tokens.create(client.name, scopes, **rights))
             client.headers["authorization"] = f"Bearer {client.token}"
         self.clients.append(client)
         return client

@@ -10,19 +10,19 @@ ALLOWED = {
     "POST /v1/batches": "submit",
     "GET /v1/batches/{id}": "submit",
     "GET /v1/batches/{id}/events": "submit",
-    "POST /v1/batches/{id}/cancel": "submit",
-    "GET /v1/batches/{id}/timeline": "submit approve",
-    "GET /v1/tools": "submit approve",
+    "POST /v1/batches/{id}/cancel": "submit operate",
+    "GET /v1/batches/{id}/timeline": "submit approve operate",
+    "GET /v1/tools": "submit approve operate",
     "GET /v1/tools/{id}": "approve",
     "GET /v1/approvals": "approve",
     "GET /v1/approvals/history": "approve",
     "GET /v1/approvals/events": "approve",
     "GET /v1/approvals/{id}": "approve",
     "POST /v1/approvals/{id}": "approve",
-    "GET /v1/status": "approve metrics",
-    "GET /v1/token": "submit approve metrics",
-    "GET /v1/time": "submit approve metrics",
-    "GET /metrics": "submit approve metrics",
+    "GET /v1/status": "approve operate metrics",
+    "GET /v1/token": "submit approve operate metrics",
+    "GET /v1/time": "submit approve operate metrics",
+    "GET /metrics": "submit approve operate metrics",
     "POST /mcp": "submit",
 }
 
@@ -39,7 +39,7 @@ def test_every_route_but_health_needs_a_token_with_its_scope(gateway):
     assert documented ^ ALLOWED.keys() == {"GET /healthz", "POST /mcp"}
     assert anonymous.get("/healthz").json() == {"status": "ok"}
     assert {status_of(anonymous, route) for route in ALLOWED} == {401}
-    for scope in ("submit", "approve", "metrics"):
+    for scope in ("submit", "approve", "operate", "metrics"):
         client = gateway.client(scope)
         admitted = {route for route in ALLOWED if status_of(client, route) not in (401, 403)}
         assert admitted == {route for route, scopes in ALLOWED.items() if scope in scopes}
@@ -66,10 +66,18 @@ def test_a_producer_neither_sees_nor_cancels_nor_collides_with_anothers_batch(ga
     assert desk.get(f"/v1/batches/{batch['id']}/timeline").json()["counts"] == {"awaiting_approval": 1}
 
 
+def test_a_token_with_several_scopes_has_the_rights_of_each(gateway, producer, fleet):
+    both, batch = gateway.client("submit", "operate"), submit(producer, refund())
+    assert submit(both, call("echo"), wait=30)["done"]
+    assert "not submit and operate" in problem(both.get("/v1/tools/echo"), 403)
+    problem(both.get(f"/v1/batches/{batch['id']}/events"), 404)
+    assert both.post(f"/v1/batches/{batch['id']}/cancel").json()["results"][0]["status"] == "cancelled"
+
+
 def test_a_revocation_holds_at_once_and_the_name_inherits_nothing(gateway, producer):
     batch = submit(producer, call("echo"), key="turn-1", wait=30)
     gateway.revoke(producer)
-    heir = gateway.client("submit", producer.name)
+    heir = gateway.client("submit", name=producer.name)
     assert "revoked" in problem(producer.get(f"/v1/batches/{batch['id']}"), 401)
     problem(heir.get(f"/v1/batches/{batch['id']}"), 404)
     assert submit(heir, call("echo"), key="turn-1", wait=30)["id"] != batch["id"]

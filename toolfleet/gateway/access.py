@@ -24,6 +24,10 @@ def bearer(headers: Headers) -> str:
     return secret.strip()
 
 
+def has_any(token: Token, scopes: Collection[Scope]) -> bool:
+    return any(scope in scopes for scope in token.scopes)
+
+
 def _is_cross_site(headers: Headers) -> bool:
     # Sec-Fetch-Site survives a proxy that rewrites Host, but browsers omit it over remote plain HTTP.
     if (site := headers.get(b"sec-fetch-site")) is not None:
@@ -53,8 +57,9 @@ class Access:
             raise out_of_reach(error) from None
         if token is None:
             raise unknown_token()
-        if token.scope not in scopes:
-            raise Refusal(403, f"this needs a token with the scope {' or '.join(scopes)}, not {token.scope}")
+        if not has_any(token, scopes):
+            wanted, has = " or ".join(scopes), " and ".join(token.scopes)
+            raise Refusal(403, f"this needs a token with the scope {wanted}, not {has}")
         return token
 
     async def _verify(self, secrets: list[str]) -> list[Token | None]:

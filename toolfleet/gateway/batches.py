@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, cast
 
 from msgspec import Meta, Struct, defstruct, structs
 
+from toolfleet.gateway.access import has_any
 from toolfleet.gateway.batch_events import batch_events, wait_until_blocked
 from toolfleet.gateway.call_shapes import Calls
 from toolfleet.gateway.events import Events
@@ -139,18 +140,18 @@ async def stream_batch(request: Request) -> Events | None:
     )
 
 
-@operations.add("GET /v1/batches/{id}/timeline", "submit", "approve")
+@operations.add("GET /v1/batches/{id}/timeline", "submit", "approve", "operate")
 async def get_timeline(request: Request) -> BatchStatus:
     """Get each call's state, attempts and waits."""
-    batch, summary = await _find(request, "approve")
+    batch, summary = await _find(request, "approve", "operate")
     async with request.gateway.unsent.room_for(summary.result_bytes):
         return await batch.status()
 
 
-@operations.add("POST /v1/batches/{id}/cancel", "submit")
+@operations.add("POST /v1/batches/{id}/cancel", "submit", "operate")
 async def cancel_batch(request: Request) -> Batch:
     """Cancel a batch's unfinished calls."""
-    batch, _ = await _find(request)
+    batch, _ = await _find(request, "operate")
     await batch.cancel()
     return await _as_it_stands(request, batch, Wait())
 
@@ -169,7 +170,7 @@ async def _find(request: Request, *scopes_for_any: Scope) -> tuple[AsyncBatch, B
     """The batch in the path. Without one of the scopes, another token's looks like one that never was."""
     batch = request.fleet.batch(request.id)
     summary = await batch.summary()
-    if summary.owner != request.token.id and request.token.scope not in scopes_for_any:
+    if summary.owner != request.token.id and not has_any(request.token, scopes_for_any):
         raise not_found(batch.id)
     return batch, summary
 

@@ -17,12 +17,12 @@ from toolfleet.gateway.schemas import describe_models
 _PROBLEMS = {
     400: "The body is not JSON.",
     401: "The token is missing, unknown or revoked.",
-    403: "The token lacks the scope, or another site's page sent the request.",
+    403: "The token lacks the scope or may not decide this, or another site's page sent the request.",
     404: "There is none with this id that the token may see.",
-    409: "The key names a batch of other calls, or another decision came first.",
+    409: "It conflicts with what stands, such as another decision or a key's first batch.",
     413: "The request is past a limit. Nothing was stored.",
     422: "A parameter or field is wrong. `detail` names it.",
-    429: "A queue, or Redis, is full. Nothing was stored. Try again after `Retry-After`.",
+    429: "A queue, this token's share of it, or Redis is full. Nothing was stored. Try again after `Retry-After`.",
     503: "Redis or a worker is out of reach. Try again after `Retry-After`.",
 }
 _EVENT = {

@@ -40,7 +40,7 @@ class Health(Struct):
     status: Literal["ok"]
 
 
-@operations.add("GET /v1/tools", "submit", "approve")
+@operations.add("GET /v1/tools", "submit", "approve", "operate")
 async def list_tools(request: Request, query: ToolsQuery) -> list[dict[str, Any]]:
     """List the tools' schemas, ready for a model's `tools` parameter."""
     return await request.fleet.tools(
@@ -61,7 +61,7 @@ async def get_tool(request: Request) -> ToolSchema:
     return convert(schema["function"], ToolSchema)
 
 
-@operations.add("GET /v1/status", "approve", "metrics")
+@operations.add("GET /v1/status", "approve", "operate", "metrics")
 async def get_status(request: Request) -> FleetStatus:
     """Get the workers, the queues, and each tool's last minute."""
     return await request.fleet.status()
@@ -69,7 +69,7 @@ async def get_status(request: Request) -> FleetStatus:
 
 @operations.add("GET /v1/token", *SCOPES)
 async def get_token(request: Request) -> Token:
-    """Get this token's name and scope."""
+    """Get this token's name, scopes and roles."""
     return request.token
 
 

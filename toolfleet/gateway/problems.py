@@ -16,8 +16,9 @@ log = logging.getLogger("toolfleet.gateway")
 
 # The first match wins, and several of these are a ValueError too.
 _STATUSES: tuple[tuple[tuple[type[Exception], ...], int], ...] = (
-    ((errors.BatchNotFound, errors.ApprovalNotFound), 404),
-    ((errors.ApprovalConflict, errors.KeyConflict), 409),
+    ((errors.ApprovalForbidden,), 403),
+    ((errors.BatchNotFound, errors.CallNotFound, errors.ApprovalNotFound, errors.PermissionNotFound), 404),
+    ((errors.ApprovalConflict, errors.CallConflict, errors.KeyConflict, errors.BatchUnfinished), 409),
     ((errors.BatchTooLarge,), 413),
     ((errors.FleetFull,), 429),
     ((errors.FleetUnavailable, errors.FormatTooNew), 503),
@@ -59,7 +60,9 @@ class Problem(msgspec.Struct, omit_defaults=True):
         if status == 500:
             log.error("a request failed", exc_info=error)
             detail = "the gateway failed; its log has the cause"
-        return cls("about:blank", HTTPStatus(status).phrase, status, detail)
+        fields = error.fields if isinstance(error, errors.InvalidEdit) else []
+        wrong = [FieldProblem(path, message) for path, message in fields]
+        return cls("about:blank", HTTPStatus(status).phrase, status, detail, wrong)
 
     def encode(self) -> bytes:
         # The detail may quote a lone surrogate, which msgspec would refuse to write.
