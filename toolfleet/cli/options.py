@@ -12,7 +12,7 @@ Url = Annotated[
 ]
 Namespace = Annotated[str | None, typer.Option(help="[env: TOOLFLEET_NAMESPACE; default: toolfleet]")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, for a pipe.")]
-TOOLS_HELP = "module:registry, a .py file, or a tools.yaml."
+TOOLS_HELP = "module:registry, a .py file, a tools.yaml or an mcp.json."
 
 
 def connect(url: str | None, namespace: str | None) -> "Fleet":
