@@ -27,6 +27,14 @@ def wait_until(condition, timeout=30, what=None):
     return value
 
 
+def is_gone(pid):
+    """Whether the process has ended. An orphan may stay a zombie in a container."""
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
 def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

@@ -8,6 +8,7 @@ import pytest
 
 from tests.processes import wait_until
 from tests.tools import call
+from tests.worker.conftest import TROUBLED
 from toolfleet import ApprovalNotFound, BatchNotFound
 
 
@@ -179,3 +180,34 @@ def test_two_served_namespaces_share_no_worker_approval_limit_or_batch(site):
         assert (held.value in worker.pids(), refunded.value) == (True, refund)
     sent = [fleet.signature(calls[0], app=celery.Celery(set_as_current=False)).delay() for fleet in fleets]
     assert all(each.get(60)["value"] in worker.pids() for each, worker in zip(sent, workers, strict=True))
+
+
+def test_a_worker_runs_at_most_64_sync_calls_and_leaves_the_rest_to_others(site):
+    workers, go = two_workers(site), site.folder / "go"
+    batch = site.fleet().submit([call("hold_thread", until=str(go), tag="x")] * 150)
+    wait_until(lambda: len(site.entries("start")) == 128)
+    by_runner = Counter(int(entry.split()[2]) for entry in site.entries("start"))
+    assert [sum(by_runner[pid] for pid in worker.pids()) for worker in workers] == [64, 64]
+    assert batch.status().counts == {"running": 128, "queued": 22}
+    go.touch()
+    assert all(result.ok for result in batch.wait(30))
+
+
+def test_a_small_batch_of_calls_that_compute_spreads_over_the_sync_runners(site):
+    site.worker(TROUBLED, runners=4)
+    fleet = site.fleet()
+    assert all(result.ok for result in fleet.run([call("add", a=1, b=2)] * 50))
+    assert len({result.value for result in fleet.run([call("compute", seconds=0.1)] * 6)}) == 2
+
+
+def test_concurrency_is_a_total_for_async_and_sync_calls_and_neither_starves_the_other(site):
+    site.worker(TROUBLED, concurrency=2)
+    fleet, go = site.fleet(), site.folder / "go"
+    backlog = fleet.submit([call("wait", until=str(go))] * 2 + [call("pay", after=str(go))] * 2000)
+    wait_until(lambda: len(site.entries()) == 2)
+    sync = fleet.submit([call("add", a=1, b=2)])
+    assert sync.status().counts == {"queued": 1}
+    go.touch()
+    assert sync.wait(30)[0].ok
+    assert backlog.status().counts.get("running", 0) <= 2
+    backlog.cancel()

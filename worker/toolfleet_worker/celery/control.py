@@ -14,7 +14,16 @@ from toolfleet_worker.celery.tasks import HIDDEN, PREFIX
 from toolfleet_worker.supervisor.supervisor import RunningCall, Supervisor
 
 _ANSWERED = (
-    *("active", "query_task", "stats", "revoke", "terminate", "enable_events", "disable_events"),
+    *(
+        "active",
+        "query_task",
+        "registered",
+        "stats",
+        "revoke",
+        "terminate",
+        "enable_events",
+        "disable_events",
+    ),
     *("active_queues", "add_consumer", "cancel_consumer"),
 )
 _REFUSED = {
@@ -53,6 +62,10 @@ class _Commands:
     def query_task(self, state: Any, ids: Any, **_: Any) -> dict[str, Any]:
         wanted = set(maybe_list(ids))
         return {each["id"]: ("active", each) for each in self.active(state) if each["id"] in wanted}
+
+    def registered(self, state: Any, **_: Any) -> list[str]:
+        """Not the project's shared tasks, which Celery adds to every app."""
+        return sorted(PREFIX + tool for tool in self._supervisor.served_tools())
 
     def _describe(self, call: RunningCall) -> dict[str, Any]:
         return {

@@ -33,7 +33,7 @@ UNKNOWN_AFTER = 1.0
 """How long a new runner gives other workers to advertise before it calls a waiting call's tool unknown."""
 _LONGEST_TIMER = 2.0
 """Later timers are left to the supervisor, so that idle runners stay silent."""
-_STARVED_SECONDS = 0.02
+_STARVED_SECONDS = 0.005
 _RETRY_SECONDS = 0.1
 _PROGRESS_SECONDS = 0.25
 _TALLY_SECONDS = 1.0

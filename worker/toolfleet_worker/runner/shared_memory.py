@@ -85,8 +85,8 @@ class Usage(NamedTuple):
     calls: memoryview
     threads: memoryview
     children: memoryview
-    starved: memoryview
-    """1 where a runner waits for others to leave it a slot."""
+    starved_since: memoryview
+    """When it began to wait for others to leave it a slot, in ns on the monotonic clock. Else 0."""
 
 
 class Row:
@@ -119,7 +119,7 @@ class SharedMemory:
 
     def __init__(self, rows: int, marks: int) -> None:
         self.rows = [Row(number, marks) for number in range(rows)]
-        self.usage = Usage(*(memoryview(mmap.mmap(-1, 4 * rows)).cast("i") for _ in Usage._fields))
+        self.usage = Usage(*(memoryview(mmap.mmap(-1, 8 * rows)).cast("q") for _ in Usage._fields))
         self.events_on = ctypes.c_bool.from_buffer(mmap.mmap(-1, 1))
         self.lease_until = ctypes.c_double.from_buffer(mmap.mmap(-1, 8))
         """On the monotonic clock. Redis's own end of the lease is no earlier."""

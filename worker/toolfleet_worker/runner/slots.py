@@ -1,5 +1,7 @@
 """How many more calls a runner may take, within its own share and its worker's totals."""
 
+import time
+
 from toolfleet_broker.ledger.runners import INTERNAL, TOTAL
 from toolfleet_broker.settings import Settings
 from toolfleet_worker.runner.plan import CALLS, CHILDREN, THREADS, Assignment
@@ -26,7 +28,7 @@ class Slots:
             CHILDREN: (usage.children, settings.processes),
         }
         self._totals = {kind: total for kind, total in totals.items() if kind in self._shares}
-        self._starved = usage.starved
+        self._starved_since = usage.starved_since
         self._withheld: list[str] = []
 
     def take(self, kind: str, count: int = 1) -> None:
@@ -43,18 +45,17 @@ class Slots:
         most = min(most, MOST_CLAIMED)
         free = {kind: max(0, min(share - used[kind], most)) for kind, share in self._shares.items()}
         self._withheld = []
-        # A busy runner would take back every slot that it frees, so it leaves one for each that starves.
-        left_for_others = 0 if self._starved[row] else sum(self._starved)
-        for kind, (column, total) in self._totals.items():
+        for kind, (column, _) in self._totals.items():
             wanted = free[kind]
             column[row] = used[kind] + wanted
-            excess = sum(column) - total + (left_for_others if kind == CALLS else 0)
+            excess = -self._unused(kind)
             if excess > 0 and wanted:
                 free[kind] = max(0, wanted - excess)
                 column[row] = used[kind] + free[kind]
                 if not free[kind]:
                     self._withheld.append(kind)
-        self._starved[row] = CALLS in self._withheld
+        since = self._starved_since
+        since[row] = (since[row] or time.monotonic_ns()) if CALLS in self._withheld else 0
         free[TOTAL] = free[CALLS]
         return free
 
@@ -70,4 +71,13 @@ class Slots:
 
     def has_come_free(self) -> bool:
         """Whether others have since left a slot of such a kind."""
-        return any(sum(column) < total for column, total in map(self._totals.__getitem__, self._withheld))
+        return any(self._unused(kind) > 0 for kind in self._withheld)
+
+    def _unused(self, kind: str) -> int:
+        column, total = self._totals[kind]
+        unused, since = total - sum(column), self._starved_since
+        if kind == CALLS and unused < len(since):
+            # A busy runner would take back every slot that it frees, so those that starve go first, in turn.
+            own = since[self._row] or float("inf")
+            unused -= sum(0 < other < own for other in since)
+        return unused

@@ -16,7 +16,7 @@ from toolfleet_broker.ledger.runners import Renewed
 from toolfleet_broker.settings import Settings
 
 _RENEWALS_A_LEASE = 8
-_SHORTEST_PAUSE = 0.05
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
 _RETRY_SECONDS = 0.25
 
 log = logging.getLogger("toolfleet.worker")
@@ -57,7 +57,7 @@ class Lease:
         self._hurried.set()
 
     async def wait_for_next(self, last: Renewed | None) -> None:
-        seconds = self._length / _RENEWALS_A_LEASE
+        seconds = min(self._length / _RENEWALS_A_LEASE, _LONGEST_PAUSE)
         if last is None:
             seconds = min(seconds, _RETRY_SECONDS)
         elif last.next_timer is not None:

@@ -32,7 +32,7 @@ log = logging.getLogger("toolfleet.worker")
 class Runners:
     """Its tasks run in `tasks`, so an error in any of them ends the worker.
 
-    `on_recovered` is called when calls may have become suspects, or a suspects' runner has made room.
+    `on_change` is called when suspects may be waiting, and there may be room for them.
     """
 
     def __init__(
@@ -42,10 +42,10 @@ class Runners:
         membership: Membership,
         recovery: Recovery,
         tasks: asyncio.TaskGroup,
-        on_recovered: Callable[[], None],
+        on_change: Callable[[], None],
     ) -> None:
         self._worker, self._launcher, self._tasks = worker, launcher, tasks
-        self._membership, self._recovery, self._on_recovered = membership, recovery, on_recovered
+        self._membership, self._recovery, self._on_change = membership, recovery, on_change
         self.live: list[RunnerHandle] = []
         self.started: Counter[str] = Counter()
         """How many bodies of each tool have begun."""
@@ -95,6 +95,7 @@ class Runners:
             joined = await runner.joined
             if not first_start.done():
                 first_start.set_result(joined)
+            self._on_change()
             await runner.leaving.wait()
             back_off = _FIRST_BACK_OFF if joined else min(4 * back_off, _LONGEST_BACK_OFF)
             if plan is self._plan:
@@ -119,7 +120,7 @@ class Runners:
         await asyncio.shield(runner.process.exited)
         self._suspect_runners -= 1
         if joined and self._suspect_runners == MOST_SUSPECT_RUNNERS - 1:
-            self._on_recovered()
+            self._on_change()
 
     async def _start(self, assignment: Assignment, plan: list[Assignment]) -> RunnerHandle:
         row = await self._free_rows.get()
@@ -154,7 +155,7 @@ class Runners:
         if runner.token:
             await self._recover(runner.token, autopsy)
         if crashed:
-            self._on_recovered()
+            self._on_change()
 
     async def _recover(self, token: str, autopsy: Autopsy) -> None:
         while True:

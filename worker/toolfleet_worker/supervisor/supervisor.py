@@ -81,7 +81,7 @@ class Supervisor:
     def _announce(self) -> None:
         worker = self._worker
         queues = sorted(worker.plan.first_queues)
-        about = (len(worker.plan.served(queues)), ", ".join(queues), len(self._runners), self.address)
+        about = (len(self.served_tools()), ", ".join(queues), len(self._runners), self.address)
         log.info("%s is ready: %d tools on %s, in %d runners, at %s", worker.name, *about)
         self._ready.set()
 
@@ -101,6 +101,9 @@ class Supervisor:
     @property
     def has_stopped(self) -> bool:
         return self._stopped.is_set()
+
+    def served_tools(self) -> list[str]:
+        return self._worker.plan.served(self.queues)
 
     def serve_queues(self, queues: Collection[str]) -> None:
         worker = self._worker
