@@ -21,6 +21,7 @@ EventType = Literal[
     "tool.paused",
     "tool.resumed",
     "identity.erased",
+    "permission.revoked",
     "events.missed",
 ]
 EVENT_TYPES: tuple[str, ...] = get_args(EventType)

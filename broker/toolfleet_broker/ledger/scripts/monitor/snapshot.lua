@@ -6,9 +6,13 @@ local steps = require('steps')
 local hashes = require('hashes')
 local approvals = require('approvals')
 local catalog = require('catalog')
+local deaths = require('deaths')
+local failures = require('failures')
 local lanes = require('lanes')
+local pauses = require('pauses')
 local pools = require('pools')
 local runners = require('runners')
+local waiting = require('waiting')
 
 local function describe_runners(step)
   local live, tools = {}, {}
@@ -25,17 +29,30 @@ local function describe_lanes(step)
   local found = {}
   for lane, depth in pairs(lanes.depths(step)) do
     local first, kind, tool = lanes.entries(lane, '-inf', '+inf', 1)[1], lanes.split(lane)
-    found[#found + 1] = {kind = kind, tool = tool, depth = depth, since = first and cjson.decode(first.encoded).since}
+    found[#found + 1] = {
+      kind = kind, tool = tool, depth = depth, since = first and cjson.decode(first.encoded).since,
+      throttled_since = waiting.throttled_since(tool),
+    }
   end
   return found
 end
 
+local function decoded(key)
+  local records = hashes.all(key)
+  for name, encoded in pairs(records) do records[name] = cjson.decode(encoded) end
+  return records
+end
+
 return steps.read(function(step)
   local live, tools = describe_runners(step)
-  local entries = hashes.all(catalog.ENTRIES)
-  for tool, entry in pairs(entries) do entries[tool] = cjson.decode(entry) end
+  local entries, retrying = decoded(catalog.ENTRIES), {}
+  for tool in pairs(entries) do
+    local count = waiting.count_back_offs(tool)
+    retrying[tool] = count > 0 and count or nil
+  end
   return {
     now = step.stamp, runners = live, pools = tools, catalog = entries, lanes = describe_lanes(step),
-    pending_approvals = redis.call('ZCARD', approvals.listing_key('pending')),
+    pending_approvals = redis.call('ZCARD', approvals.listing_key('pending')), retrying = retrying,
+    paused = decoded(pauses.PAUSED), dead = deaths.list(step), failures = hashes.all(failures.TOTALS),
   }
 end)

@@ -1,0 +1,87 @@
+"""What an operator does to the fleet. Each action is recorded, with who did it."""
+
+from typing import Literal
+
+from toolfleet_broker.ledger.events import EventType
+from toolfleet_broker.ledger.labels import name_digest
+from toolfleet_broker.ledger.records import encode
+from toolfleet_broker.ledger.search import Resolution
+from toolfleet_broker.ledger.store import Store
+from toolfleet_broker.ledger.wire import Nothing, Record, Text
+
+
+class _CancelCall(Record):
+    batch: str
+    index: str
+    by: str
+    turn: str | None = None
+
+
+class Cancelling(Record):
+    """See scripts/operations/cancel_call.lua."""
+
+    outcome: Literal["cancelled", "ended", "stopping", "looking"]
+    turn: str | None = None
+
+
+class _Mark(Record):
+    batch: str
+    index: str
+    tool: str
+    by: str
+    replayed_as: str | None = None
+    resolution: Text | None = None
+
+
+class _Pause(Record):
+    tool: str
+    by: str
+    paused: bool
+
+
+class _PauseReply(Record):
+    unknown: bool = False
+
+
+class _Erase(Record):
+    identity: str
+    newest: str
+
+
+class Erased(Record):
+    batches: int
+    calls: int
+    more: bool = False
+
+
+class _Action(Record):
+    type: str
+    facts: dict[str, str | int]
+
+
+class Operations:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    async def cancel_call(self, batch_id: str, index: int, by: str, turn: str | None) -> Cancelling:
+        request = _CancelCall(batch_id, str(index), by, turn)
+        return await self._store.run("operations/cancel_call", request, Cancelling)
+
+    async def mark_replayed(self, batch_id: str, index: int, tool: str, by: str, replayed_as: str) -> None:
+        request = _Mark(batch_id, str(index), tool, by, replayed_as)
+        await self._store.run("operations/mark_failure", request, Nothing)
+
+    async def mark_resolved(self, batch_id: str, index: int, tool: str, resolution: Resolution) -> None:
+        request = _Mark(batch_id, str(index), tool, resolution.by, resolution=Text(encode(resolution)))
+        await self._store.run("operations/mark_failure", request, Nothing)
+
+    async def set_paused(self, tool: str, by: str, paused: bool) -> bool:
+        """Returns whether there is such a tool."""
+        return not (await self._store.run("operations/pause", _Pause(tool, by, paused), _PauseReply)).unknown
+
+    async def erase_page(self, identity: str, newest: int) -> Erased:
+        """`newest` is the place of the last batch to erase."""
+        return await self._store.run("operations/erase", _Erase(name_digest(identity), str(newest)), Erased)
+
+    async def record(self, type: EventType, **facts: str | int) -> None:
+        await self._store.run("operations/record", _Action(type, facts), Nothing)
