@@ -10,6 +10,7 @@ from tests.registry.mcp_sample import Site
 from toolfleet import ToolfleetError, execute_tool_calls
 from toolfleet_registry.loading import load_tools
 from toolfleet_registry.tools.approvers import resolve_approval
+from toolfleet_registry.tools.verdicts import Pause
 
 write = project_folder.write
 
@@ -91,6 +92,22 @@ def test_a_name_beats_the_code_which_beats_a_pattern_which_beats_its_source(load
     assert [tool.policy.retries for tool in registry.values()] == [0, 5, 5, 5]
     assert {tool.policy.queue for tool in registry.values()} == {"shop"}
     assert load(settings("refund: {retries: 1}"))["refund"].policy.retries == 1
+
+
+async def test_a_pause_takes_its_terms_and_a_denial_its_reason(load):
+    terms = "why: Large, roles: finance, approvals: 2, editable: [amount], expires_in: 60, remind_every: 5"
+    registry = load(
+        settings(
+            f"refund: {{approver: {{pause: {{{terms}}}}}}}",
+            "find: {approver: {pause: {requester: true, remember: true, editable: false}}}",
+            "whoami: {approver: {deny: 'Closed: ask the desk'}}",
+        )
+    )
+    pause = Pause("Large", roles=["finance"], approvals=2, editable=["amount"], expires_in=60, remind_every=5)
+    assert pause in registry["refund"].policy.approver.gates
+    assert await verdicts(registry["refund"], 5) == ["pause"]
+    assert registry["find"].policy.approver == Pause(requester=True, remember=True, editable=False)
+    assert "Closed: ask the desk" in (await result_of(registry, call("whoami"))).content
 
 
 async def test_gates_add_up_in_any_order(load):
@@ -203,7 +220,7 @@ def test_no_value_of_approver_ungates_by_accident(load, word):
             ":4: settings.find.approver: auto can't",
         ),
         (settings("find: {approver: 'shop:no_seven'}"), "approver: shop:no_seven: there is no attribute"),
-        (settings("find: {approver: 'shop:lifespan'}"), "approver: an approver must be a function of"),
+        (settings("find: {approver: 'shop:lifespan'}"), "approver: approver must be a function of"),
         (settings("f*: {approver: pause, except: pid}"), "except: 'pid' matches no tool"),
         (settings("f*: {approver: pause, except: find}"), "sets nothing on any tool"),
         (settings("*: {approver: pause}"), ":4: not valid YAML"),
@@ -214,6 +231,11 @@ def test_no_value_of_approver_ungates_by_accident(load, word):
         (settings("find: {idempotent: no}"), "idempotent: expected true or false"),
         (settings("find: {per_identity: true}"), "per_identity needs a concurrency"),
         (settings("refund: {unique_by: [amont]}"), ":4: settings.refund.unique_by: refund: unique_by names"),
+        (settings("find: {approver: {pause: {role: a}}}"), "pause.role: unknown key; did you mean 'roles'"),
+        (settings("find: {approver: {roles: [a]}}"), "approver.roles: unknown key; use pause, deny"),
+        (settings("find: {approver: {pause: {editable: no}}}"), "editable: expected true or false"),
+        (settings("find: {approver: {pause: {approvals: 0}}}"), ":4: settings.find.approver: approvals must"),
+        (settings("find: {approver: {pause: {why: a}, deny: b}}"), "either pause or deny"),
         (settings("refund: {unique_for: 60}"), "unique_for needs unique_by"),
         (HEAD + "  - mcp: server\n    servers: [a]", ":4: sources[1].servers: servers is for an mcp.json"),
         (HEAD + "  - mcp: mcp.json\n    env: {A: b}", ":4: sources[1].env: each server's env belongs in"),

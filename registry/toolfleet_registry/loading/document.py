@@ -6,15 +6,16 @@ filled in after parsing, so a value can't add structure. Errors name places, nev
 
 import re
 import shlex
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import yaml
 
 from toolfleet_registry.errors import ToolfleetError
-from toolfleet_registry.loading.python import nearest
+from toolfleet_registry.loading.python import find_object, nearest
 from toolfleet_registry.loading.variables import Variables
 
 _TAGS = {f"tag:yaml.org,2002:{kind}" for kind in ("str", "seq", "map")}
@@ -35,6 +36,14 @@ class Value:
     path: str
     variables: Variables
 
+    @property
+    def is_list(self) -> bool:
+        return isinstance(self.node, yaml.SequenceNode)
+
+    @property
+    def is_mapping(self) -> bool:
+        return isinstance(self.node, yaml.MappingNode)
+
     def error(self, problem: str) -> Misplaced:
         problem = self.variables.masked(problem)
         return Misplaced(f"{self.file}:{self.line}: {f'{self.path}: ' if self.path else ''}{problem}")
@@ -50,7 +59,7 @@ class Value:
             raise self.error(str(error)) from None
 
     def mapping(self, known: Collection[str] | None = None) -> dict[str, "Value"]:
-        if not isinstance(self.node, yaml.MappingNode) or not self.node.value:
+        if not self.is_mapping or not self.node.value:
             raise self.error("expected `key: value` lines; check the indentation")
         fields: dict[str, Value] = {}
         for key_node, node in self.node.value:
@@ -69,7 +78,7 @@ class Value:
 
     def items(self) -> list["Value"]:
         """The members of a list. One value alone counts as a list of it."""
-        if not isinstance(self.node, yaml.SequenceNode):
+        if not self.is_list:
             return [self]
         if not self.node.value:
             raise self.error("the list is empty")
@@ -91,10 +100,18 @@ class Value:
 
     def words(self) -> list[str]:
         """A command: a list, or a line that is split before its variables are filled in."""
-        if isinstance(self.node, yaml.SequenceNode):
+        if self.is_list:
             return [item.text(may_be_empty=True) for item in self.items()]
         with self.blamed():
             return [self._expand(word) for word in shlex.split(self._scalar())]
+
+    def function(self) -> Callable[..., Any]:
+        """What `module:function` names."""
+        with self.blamed():
+            found = find_object(self.text(), self.file.parent) if ":" in self.text() else None
+        if not callable(found):
+            raise self.error("expected module:function")
+        return found  # type: ignore[no-any-return]
 
     def flag(self) -> bool:
         if (text := self.text().lower()) not in ("true", "false"):

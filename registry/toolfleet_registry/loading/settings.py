@@ -1,13 +1,12 @@
 """Reads a tool's settings from the file, and lays them over those that its code gave it."""
 
-import inspect
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, get_args
 
+from toolfleet_registry.loading.approvers import read_approver
 from toolfleet_registry.loading.document import Value
-from toolfleet_registry.loading.python import find_object
-from toolfleet_registry.tools.approvers import AllOf, Approver, check_approver, is_gate
+from toolfleet_registry.tools.approvers import AllOf, Approver, is_gate
 from toolfleet_registry.tools.auth import ToolAuth
 from toolfleet_registry.tools.base import BaseTool
 from toolfleet_registry.tools.credentials import Scheme, ToolCredential
@@ -57,15 +56,6 @@ def with_settings(tool: BaseTool, defaults: Iterable[Setting], overrides: Iterab
     return tool
 
 
-def read_function(value: Value) -> Callable[..., Any]:
-    """What `module:function` names."""
-    with value.blamed():
-        found = find_object(value.text(), value.file.parent) if ":" in value.text() else None
-    if not callable(found):
-        raise value.error("expected module:function")
-    return found  # type: ignore[no-any-return]
-
-
 def _all_gates(tool: BaseTool, settings: list[Setting]) -> Approver:
     gates: list[Approver] = []
     for gate in (tool.policy.approver, *(setting.value for setting in settings)):
@@ -80,21 +70,6 @@ def _all_gates(tool: BaseTool, settings: list[Setting]) -> Approver:
     if "deny" in gates:
         return "deny"
     return AllOf(tuple(gates)) if len(gates) > 1 else next(iter(gates), "auto")
-
-
-def _read_approver(value: Value) -> Approver:
-    if ":" in (word := value.text()):
-        function = read_function(value)
-        try:
-            inspect.signature(function).bind("name", {})
-        except (TypeError, ValueError):
-            raise value.error("an approver must be a function of (name, args)") from None
-        return function
-    try:
-        check_approver(word)
-    except ValueError:
-        raise value.error("expected pause, deny, interactive, auto or module:function") from None
-    return word
 
 
 def _read_auth(value: Value) -> ToolAuth:
@@ -115,14 +90,14 @@ def _read_auth(value: Value) -> ToolAuth:
     return ToolAuth(
         scheme,
         None if provider else ToolCredential(scheme, **static),
-        read_function(provider) if provider else None,
+        provider.function() if provider else None,
         fields["consent_url"].text() if "consent_url" in fields else None,
         fields["scopes"].names() if "scopes" in fields else (),
     )
 
 
 READERS: dict[str, Callable[[Value], Any]] = {
-    "approver": _read_approver,
+    "approver": read_approver,
     "timeout": Value.seconds,
     "retries": Value.count,
     "idempotent": Value.flag,

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from toolfleet_registry.loading.document import Value, read_document
-from toolfleet_registry.loading.settings import READERS, Setting, read_function, read_settings, with_settings
+from toolfleet_registry.loading.settings import READERS, Setting, read_settings, with_settings
 from toolfleet_registry.loading.sources import Source, matching, read_patterns
 from toolfleet_registry.tools.base import BaseTool
 from toolfleet_registry.tools.registry import Registry
@@ -37,7 +37,7 @@ def load_file(file: Path) -> Registry:
         raise top.error("the key `sources` is missing")
     sources = [Source(entry) for entry in fields["sources"].items()]
     rules = [_Rule(*entry) for entry in fields["settings"].mapping().items()] if "settings" in fields else []
-    lifespan = read_function(fields["lifespan"]) if "lifespan" in fields else None
+    lifespan = fields["lifespan"].function() if "lifespan" in fields else None
 
     tools: dict[str, tuple[BaseTool, Source]] = {}
     plain_names: dict[str, str] = {}
