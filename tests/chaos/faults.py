@@ -7,15 +7,15 @@ from contextlib import contextmanager
 from toolfleet_broker.ledger.scripts import script
 
 LOST_REPLIES = {
-    "submit": {"request": script("submit").sha.encode(), "reply": b"new"},
+    "submit": {"request": script("batches/submit").sha.encode(), "reply": b"stored"},
     "claim": {"request": b'"reports"', "reply": b"seconds"},
-    "begin": {"request": b'["begin"'},
-    "park": {"request": b'["park"'},
-    "retry": {"request": b'["retry"'},
-    "settle": {"request": b'["settle"'},
-    "dispatch": {"request": script("dispatch").sha.encode()},
-    "take_approval": {"request": script("take_approval").sha.encode(), "reply": b"pending"},
-    "decide": {"request": script("decide").sha.encode(), "reply": b"approved"},
+    "begin": {"request": b'"kind":"begin"'},
+    "pause": {"request": b'"kind":"pause"'},
+    "retry": {"request": b'"kind":"retry"'},
+    "finish": {"request": b'"kind":"finish"'},
+    "publish": {"request": script("messages/publish").sha.encode()},
+    "take_approval": {"request": script("approvals/take").sha.encode(), "reply": b"pending"},
+    "decide": {"request": script("approvals/decide").sha.encode(), "reply": b"approved"},
 }
 """How the proxy knows each step."""
 PRODUCER_STEPS = ("submit", "take_approval", "decide")
@@ -52,7 +52,7 @@ def out_of_memory(rig):
 
 
 def slice_queues(rig):
-    return rig.redis.client.hkeys(f"{rig.site.namespace}:groups")
+    return rig.redis.client.hkeys(f"{rig.prefix}pools")
 
 
 def steal_message(rig):

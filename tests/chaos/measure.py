@@ -54,7 +54,7 @@ def batches(rig):
     wait_running(batch := fleet.submit(calls("again", seconds=PATIENCE)))
     with longest(rig, "cancel 10,000 running calls"):
         batch.cancel()
-        wait_until(lambda: not rig.redis.client.exists(f"{rig.site.namespace}:depth"))
+        wait_until(lambda: not rig.redis.client.exists(f"{rig.site.namespace}:depths"))
     with longest(rig, "deadline of 10,000 calls"):
         fleet.run(calls("again", seconds=PATIENCE), deadline=2)
     wait_running(batch := fleet.submit(calls("once", seconds=PATIENCE)))
@@ -78,7 +78,9 @@ def queue(rig):
     with longest(rig, "a million queued: status, run the first 50,000"):
         fleet.status()
         rig.worker()
-        wait_until(lambda: int(rig.redis.client.hget(f"{rig.site.namespace}:depth", "*")) < 950_000, PATIENCE)
+        wait_until(
+            lambda: int(rig.redis.client.hget(f"{rig.site.namespace}:depths", "total")) < 950_000, PATIENCE
+        )
     with longest(rig, "a million queued: cancel all"):
         for batch in queued:
             batch.cancel()

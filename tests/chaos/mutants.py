@@ -5,29 +5,30 @@ import signal
 import sys
 
 from toolfleet.cli import main
-from toolfleet_broker.ledger.scripts import Script, script
-from toolfleet_broker.redis import connection as link
+from toolfleet_broker.ledger import scripts
+from toolfleet_broker.ledger.store import Store
+
+_MAIN = os.getpid()
 
 
-def _rewrite(name, changes):
-    source = script(name).source
+def rewrite(name, changes):
+    """Change one Lua file, such as `lib/reports`, in every script that has it."""
+    source_of, source = scripts.source_of, scripts.source_of(name)
     for old, new in changes.items():
         assert old in source, f"{name}.lua no longer holds {old!r}"
         source = source.replace(old, new)
-    # No script has this digest, so Redis is always sent the text.
-    link.script = lambda asked: Script(source, "0" * 40) if asked == name else script(asked)
+    scripts.source_of = lambda asked: source if asked == name else source_of(asked)
+    scripts.script.cache_clear()
 
 
 def no_fence():
-    changes = {
-        "if not last then": "last, told = last or request.heard, told or ''\nif false then",
-        "if hold and held_claim == claim then": "bucket = bucket or ''\nif true then",
-    }
-    _rewrite("exchange", changes)
+    unretired = "last, told = last or request.heard, told or '0'\n  if false then"
+    rewrite("runners/exchange", {"if not last then": unretired})
+    rewrite("lib/reports", {"if not stored[name] then return nil end": "if true then return {} end"})
 
 
-def no_reconciler():
-    _rewrite("orphans", {"if ARGV[3] ~= '' then": "if false then"})
+def no_recovery():
+    rewrite("runners/retire", {"if not request.expired_before then": "if true then"})
 
 
 def no_gate():
@@ -40,25 +41,27 @@ def no_gate():
 
 
 def rerun_everything():
-    from toolfleet_worker.supervisor import recovery as reconciler
+    from toolfleet_worker.supervisor import recovery
 
-    after_crash = reconciler.after_crash
-    reconciler.after_crash = lambda what, **facts: after_crash(what, **facts | {"idempotent": True})
+    after_crash = recovery.after_crash
+    recovery.after_crash = lambda *given, **facts: after_crash(*given, **facts | {"may_repeat": True})
 
 
 def _die():
+    """Kill the whole worker: its runners follow its main process."""
+    os.kill(_MAIN, signal.SIGKILL)
     os.kill(os.getpid(), signal.SIGKILL)
 
 
 def _die_at_dispatch(after):
-    run = link.Link.run
+    run = Store.run
 
     async def run_or_die(self, name, *args):
-        if name != "dispatch" or after:
+        if name != "messages/publish" or after:
             reply = await run(self, name, *args)
-        return _die() if name == "dispatch" else reply
+        return _die() if name == "messages/publish" else reply
 
-    link.Link.run = run_or_die
+    Store.run = run_or_die
 
 
 def die_before_dispatch():

@@ -1,6 +1,5 @@
 """A fleet to do harm to: a durable Redis, workers behind proxies, a load, and the verdict on it all."""
 
-import json
 import os
 import signal
 import sys
@@ -13,6 +12,7 @@ from tests.chaos.load import Load
 from tests.chaos.proxy import Proxy
 from tests.leaks import leaked_keys
 from tests.processes import RedisServer, Site, wait_until
+from toolfleet_broker.ledger.results import read_chunks
 from toolfleet_broker.settings import Settings
 
 TOOLS = "tests.chaos.tools:registry"
@@ -29,6 +29,7 @@ class Rig:
         self.site = Site(url or self.redis.url, folder, namespace)
         self.timing, self.lease, self.harmed = timing, timing["lease"], set()
         self.journal, self.fleet = Journal(self.site.journal), self.site.fleet()
+        self.prefix = f"{self.site.namespace}:"
         self._url, self._proxies, self._starting = url, [], threading.Lock()
         self.link = self._proxy()
         self.load = Load(
@@ -69,10 +70,10 @@ class Rig:
 
     def freeze(self, worker):
         self.harmed.add(worker.pid)
-        worker.process.send_signal(signal.SIGSTOP)
+        worker.signal_all(signal.SIGSTOP)
 
     def thaw(self, worker):
-        worker.process.send_signal(signal.SIGCONT)
+        worker.signal_all(signal.SIGCONT)
 
     def cut(self, worker):
         self.harmed.add(worker.pid)
@@ -127,9 +128,9 @@ class Rig:
         return {kind: found for kind, found in checker.problems.items() if found}
 
     def _stored(self, batch_id):
-        fields = self.redis.client.hgetall(f"{self.site.namespace}:batch:{batch_id}")
-        chunks = [fields[f"o{number + 1}"] for number in range(int(fields.get("chunks", 0)))]
-        return sorted((record[0], record[1]) for record in json.loads(f"[{','.join(chunks)}]"))
+        fields = self.redis.client.hgetall(f"{self.prefix}batch:{batch_id}")
+        chunks = [text.encode() for name, text in fields.items() if name.startswith("results:")]
+        return sorted((result.index, result.status) for result in read_chunks(chunks))
 
     def check(self):
         problems = self.problems()

@@ -13,8 +13,8 @@ def test_it_finds_a_second_result_without_fencing(rig):
     assert f"{held.key}: the ledger changed after the batch ended" in rig.problems(patience=2)["wrong"]
 
 
-def test_it_finds_unanswered_calls_without_the_reconciler(rig):
-    held = kill_a_busy_worker(rig, mutant="no_reconciler")
+def test_it_finds_unanswered_calls_without_recovery(rig):
+    held = kill_a_busy_worker(rig, mutant="no_recovery")
     problems = rig.problems(patience=2 * rig.lease)
     assert any(problem.startswith(f"{held.key} ") for problem in problems["unanswered"])
     assert f"batch:{held.id or ''}" in " ".join(problems["leaked"])

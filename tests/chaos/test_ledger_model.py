@@ -3,8 +3,8 @@
 import asyncio
 import os
 from contextlib import suppress
+from unittest.mock import Mock
 
-import msgspec
 from hypothesis import HealthCheck, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
@@ -17,83 +17,82 @@ from hypothesis.stateful import (
 
 from tests.chaos.model import LIMIT, Call, Model
 from tests.leaks import leaked_keys
-from tests.tools import echo
-from toolfleet import ApprovalConflict, AsyncFleet, Registry, tool
-from toolfleet_broker.ledger.records import Progress, Request, StoredCall, encode
+from toolfleet import ApprovalConflict, AsyncFleet
+from toolfleet_broker.ledger.approvals import NewApproval, Request
+from toolfleet_broker.ledger.records import AttemptLog, CatalogEntry, Limit, Rule, WorkerInfo, encode
+from toolfleet_broker.ledger.reports import Claimed, Reports
+from toolfleet_broker.ledger.runners import SUSPECTS, TOTAL, Exchange, KnownTool, Member
+from toolfleet_broker.ledger.wire import Text
 from toolfleet_registry.execution.outcomes import Outcome
-from toolfleet_worker.runner.offer import Offer
-from toolfleet_worker.runner.reports import Claim, Reports
-from toolfleet_worker.supervisor.recovery import reconcile
+from toolfleet_worker.runner.reporting import report_end
+from toolfleet_worker.supervisor.recovery import Recovery
 
-POLICIES = {"once": {}, "again": {"idempotent": True}, "gated": {"approver": "pause"}}
-POLICIES |= {"limited": {"concurrency": LIMIT}}
-REGISTRY = Registry([tool(echo, name=name, **policy) for name, policy in POLICIES.items()])
+RULES = {
+    "once": Rule("tasks"),
+    "again": Rule("tasks", idempotent=True),
+    "gated": Rule("tasks", asks_to_begin=True),
+    "limited": Rule("tasks", limit=Limit(concurrency=LIMIT)),
+}
+TOOLS = [KnownTool(name, CatalogEntry("default", limit=rule.limit), rule) for name, rule in RULES.items()]
 WORKER, PICK = st.integers(0, 1), st.integers(0, 3)
 HOUR = 3600
 
 
 class Ledger(RuleBasedStateMachine):
-    """Plays the workers' part, with their own `Reports` and reconciler."""
+    """Plays the runners' part, with their own reports and recovery."""
 
     def __init__(self, server):
         super().__init__()
         self.client, self.runner, self.model = server.client, asyncio.Runner(), Model()
         self.fleet = AsyncFleet(server.url, namespace=f"m{os.urandom(4).hex()}", lease=HOUR)
         self.prefix = f"{self.fleet.settings.namespace}:"
-        self.offer = Offer(REGISTRY, self.fleet.settings, "model")
         self.run, self.seen = self.runner.get_loop().run_until_complete, {}
-        self.link = self.run(self._link())
+        self.ledger = self.run(self._ledger())
+        self.pool = self.ledger.runners.pool_for("model")
         self.claims, self.approvals, self.seq, self.heard, self.unheard = [], {}, {}, {}, []
         self.workers = [self.join(), self.join()]
 
-    async def _link(self):
+    async def _ledger(self):
         return self.fleet.ledger
 
     def join(self):
         token = os.urandom(8).hex()
-        self.run(self.offer.join(self.link, token))
+        info = WorkerInfo("model", 1, 100)
+        self.run(self.ledger.runners.join(Member(token, token, self.pool, "!", HOUR * 1000, info, TOOLS)))
+        self.client.delete(f"{self.prefix}newcomers")  # As if the other runner had heard of it at once.
         self.seq[token] = self.heard[token] = 0
         return token
 
     def exchange(self, token, reports=None, slots=0, lost=False):
-        """Returns the calls that may begin. With `lost`, the worker never hears the reply."""
+        """Returns the calls that may begin. With `lost`, the runner never hears the reply."""
         for call, hold in self.unheard:
             if hold[0] == token:
                 self.model.report(call, hold, "release")
         self.unheard = [each for each in self.unheard if each[1][0] != token]
         self.seq[token] += 1
-        taken, texts = (reports or Reports()).take()
-        request = {"token": token, "group": self.offer.group, "seq": str(self.seq[token]), "reports": taken}
-        request |= {"heard": self.heard[token], "message": False, "strays": False, "cached": {}}
-        request["free"] = {"slots": slots, "solo": slots, "children": 0, "errands": 0}
-        self.last = (encode(request), *texts)
-        reply = self.run(self.link.once("exchange", self.last))
-        assert (reply == b"fenced") == (token not in self.workers)
-        if reply == b"fenced":
-            return []
-        claimed = [each for claim in reply[1] for each in self._read_claim(claim, token, reply[0])]
+        free = {TOTAL: slots, "tasks": slots, SUSPECTS: slots}
+        taken = (reports or Reports()).take()
+        self.last = Exchange(token, self.pool, self.seq[token], self.heard[token], taken, free, {}, {}, ())
+        reply = self.run(self.ledger.runners.exchange(self.last))
+        assert (reply.outcome == "fenced") == (token not in self.workers)
+        claimed = [each for claim in reply.claims for each in self._read_claim(claim, token, reply.now)]
         assert len(claimed) <= slots
         if lost:
             self.unheard += [(call, hold) for call, hold, _ in claimed]
         else:
             self.heard[token] = self.seq[token]
             self.claims += claimed
-        return reply[2]
+        return [answer for answer in reply.answers if answer.verdict == "go"]
 
     def _read_claim(self, claim, token, now):
-        batch, hold = claim[0].decode(), (token, str(self.seq[token]))
-        stored = msgspec.json.decode(b"[%b]" % claim[3], type=list[StoredCall])
-        progress = grants = [None] * len(stored)
-        if claim[4:]:
-            progress = msgspec.json.decode(b"[%b]" % claim[4], type=list[Progress | None])
-            grants = msgspec.json.decode(b"[%b]" % claim[5])
-        for each, so_far, grant in zip(stored, progress, grants, strict=True):
-            call = self.model.batches[batch][each.index]
+        hold = (token, self.seq[token])
+        for stored in claim.read_calls():
+            call = self.model.batches[claim.batch][stored.index]
             self.model.claim(call, hold)
-            assert (claim[1][1:].decode(), bool(grant)) == (call.tool, call.approved)
-            yield call, hold, Claim(batch, hold[1], each.index, now, so_far)
+            assert (claim.tool, bool(claim.grant)) == (call.tool, call.approved)
+            yield call, hold, Claimed(claim.batch, stored.index, self.seq[token], now, claim.read_log())
 
-    @rule(tools=st.lists(st.sampled_from(list(POLICIES)), max_size=4), key=st.booleans())
+    @rule(tools=st.lists(st.sampled_from(list(RULES)), max_size=4), key=st.booleans())
     def submit(self, tools, key):
         calls, options = [{"name": name} for name in tools], {"key": repr(tools)} if key else {}
         batch = self.run(self.fleet.submit(calls, **options))
@@ -113,10 +112,12 @@ class Ledger(RuleBasedStateMachine):
         if kind in ("begin", "release"):
             getattr(reports, kind)(claim)
         elif kind == "park":
-            outcome, about = Outcome("paused", arguments={}, digest="d"), Request("", "", None, None)
-            reports.park(claim, outcome, claim.at, about, self.fleet.settings)
+            request, week = Text(encode(Request("", "", None, None))), 168 * HOUR * 1000
+            approval = NewApproval(os.urandom(12).hex(), request, Text(b"{}"), "d", week, week)
+            reports.pause(claim, claim.log or AttemptLog(), approval)
         else:
-            reports.end(claim, Outcome("ok", ran=True, retry_in=HOUR if kind == "retry" else None), claim.at)
+            outcome = Outcome("ok", ran=True, retry_in=HOUR if kind == "retry" else None)
+            report_end(reports, claim, outcome, claim.at)
         may_begin = self.exchange(hold[0], reports, lost=lost)
         counts = self.model.report(call, hold, kind)
         assert bool(may_begin) == (counts and kind == "begin")
@@ -124,14 +125,14 @@ class Ledger(RuleBasedStateMachine):
     @precondition(lambda self: self.claims)
     @rule()
     def repeat_the_last_request(self):
-        assert self.run(self.link.once("exchange", self.last)) in (b"stale", b"fenced")
+        assert self.run(self.ledger.runners.exchange(self.last)).outcome in ("stale", "fenced")
 
     @precondition(lambda self: any(call.hold for call in self.model.calls()))
     @rule(worker=WORKER)
     def crash(self, worker):
         token, self.workers[worker] = self.workers[worker], self.join()
-        self.client.zadd(f"{self.prefix}workers", {token: 1})
-        self.run(reconcile(self.link, 2))
+        self.client.zadd(f"{self.prefix}runners", {token: 1})
+        self.run(Recovery(self.ledger, Mock()).of_others(expired_before=2))
         self.model.crash(token)
 
     @precondition(lambda self: self.approvals)
@@ -158,9 +159,9 @@ class Ledger(RuleBasedStateMachine):
     @rule()
     def pass_time(self):
         timers = f"{self.prefix}timers"
-        due = [timer for timer in self.client.zrange(timers, 0, -1) if not timer.startswith("forget")]
+        due = self.client.zrange(timers, 0, -1)
         self.client.zadd(timers, dict.fromkeys(due, 1))
-        while self.run(self.link.run("poll"))[0] == 0:
+        while self.run(self.ledger.batches.poll()).next_timer == 0:
             pass
         self.model.pass_time()
 
@@ -181,7 +182,7 @@ class Ledger(RuleBasedStateMachine):
                 call.attempts for call in calls
             ]
             assert status.done == (not any(call.is_open for call in calls))
-            assert status.done == (self.client.pttl(f"{self.prefix}batch:{batch}") > 0)
+            assert status.done == ("expires" in fields)
         pending = {
             approval.id: self.model.batches[approval.batch_id][approval.index]
             for approval in self.run(self.fleet.approvals.pending())

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import TypeVar
 
@@ -10,7 +10,7 @@ from toolfleet_broker.client.connections import client_for
 from toolfleet_broker.client.listener import Waiter
 from toolfleet_broker.client.options import check_text
 from toolfleet_broker.client.reader import Reader
-from toolfleet_broker.errors import FleetUnavailable
+from toolfleet_broker.errors import BatchUnfinished, FleetUnavailable
 from toolfleet_broker.ledger import Ledger
 from toolfleet_broker.ledger.batches import BatchSummary, Watch
 from toolfleet_broker.ledger.results import Result
@@ -19,6 +19,7 @@ from toolfleet_broker.settings import Settings
 from toolfleet_registry.results import Results, ToolResult
 
 T = TypeVar("T")
+_LOOK_AGAIN_SECONDS = 1
 _NO_RESULTS = 2**31
 """More chunks than any batch has, so a read that skips them gets none."""
 
@@ -63,7 +64,9 @@ class AsyncBatch:
             status = await self.status()
             async with self._until(_deadline(timeout), timeout):
                 while not status.blocked:
-                    await waiter.news()
+                    # A repeat may wait for a call of another batch, of whose pause no news comes here.
+                    with suppress(TimeoutError):
+                        await asyncio.wait_for(waiter.news(), _LOOK_AGAIN_SECONDS)
                     status = await _through_outages(self.status)
         return status
 
@@ -105,6 +108,11 @@ class AsyncBatch:
         """Settle every unfinished call as `cancelled`, and stop those that are running where they can be."""
         while await self._ledger.batches.cancel(self.id):
             pass
+
+    async def delete(self) -> None:
+        """Free a finished batch's results now. Its `key` is still remembered."""
+        if not await self._ledger.batches.delete(self.id):
+            raise BatchUnfinished(f"batch {self.id} has not ended; cancel it first")
 
     @asynccontextmanager
     async def _listening(self) -> AsyncIterator[tuple[Waiter, str]]:

@@ -38,6 +38,7 @@ def draft(source: Any, given: BatchOptions, settings: Settings, trace: Trace | N
         session_id=session_id,
         state=None if state is None else _copy_state(state, settings),
         trace=_current_trace() or trace,
+        key=name,
         key_base=digest(key) if key else None,
     )
     return NewBatch(

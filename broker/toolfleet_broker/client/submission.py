@@ -30,6 +30,11 @@ class Submission:
 
     async def run(self, timeout: float | None = None) -> Results:
         """Store the batch and have its results pushed, in one round trip."""
+        results = await self.run_if_new(timeout)
+        return await AsyncBatch(self._settings, self.id).wait(timeout) if results is None else results
+
+    async def run_if_new(self, timeout: float | None = None) -> Results | None:
+        """As `run`, but None where no results will be pushed: it was there already, or ended at once."""
         client, own_id = client_for(self._settings), self.batch.id
         listener = client.listener
         await listener.open()
@@ -37,7 +42,7 @@ class Submission:
         try:
             answer, batch = await self._send(listener.client), self.batch
             if answer.outcome != "stored" or len(batch.settled) == len(batch.calls):
-                return await AsyncBatch(self._settings, self.id).wait(timeout)
+                return None
             head = Head(own_id, batch.heads(), batch.options, answer.at)
             gathering = gather_results(Reader(client.ledger, own_id, head), waiter, listener.client)
             if timeout is None:

@@ -11,9 +11,10 @@ from toolfleet_broker.errors import BatchNotFound, FleetFull
 from toolfleet_broker.ledger.new_batch import NewBatch, Plan, key_digest, plan_of
 from toolfleet_broker.ledger.records import AttemptLog, CallHead, CallState, Options
 from toolfleet_broker.ledger.results import Head, Result, read_chunks, read_log
-from toolfleet_broker.ledger.store import Store
+from toolfleet_broker.ledger.store import Confirmable, Store
 from toolfleet_broker.ledger.wire import Nothing, Record, Text, Texts
 from toolfleet_broker.redis.connection import Argument
+from toolfleet_broker.settings import ms
 from toolfleet_registry.context import Progress
 
 # What one command may carry, so that none holds Redis for long, and every managed service takes it.
@@ -41,6 +42,7 @@ class _Submit(Record):
     batches: list[Plan]
     most_a_queue: int
     most_an_owner: int
+    key_retention: int
 
 
 class Submitted(Record):
@@ -52,7 +54,7 @@ class Submitted(Record):
     at: int = 0
 
 
-class _SubmitReply(Record):
+class _SubmitReply(Confirmable):
     now: int
     answers: list[Submitted]
 
@@ -139,9 +141,13 @@ class _SummaryReply(Record):
     summary: BatchSummary | None = None
 
 
-class _CancelReply(Record):
+class _CancelReply(Confirmable):
     found: bool = False
     more: bool = False
+
+
+class _DeleteReply(Record):
+    outcome: Literal["deleted", "unfinished", "not_found"]
 
 
 class _Poll(Record):
@@ -171,7 +177,8 @@ class Batches:
         """Batches that are ready together share one script, and a large one is sent ahead in pieces."""
         plan = plan_of(batch, stand_ins, watcher)
         fields = plan.fields.items
-        share = max(len(fields) / _MOST_TEXTS, _size(fields) / _MOST_BYTES)
+        plan.bytes = _size(fields)
+        share = max(len(fields) / _MOST_TEXTS, plan.bytes / _MOST_BYTES)
         if share <= 1:
             return await self._submits.ask(plan, share)
         try:
@@ -191,8 +198,13 @@ class Batches:
 
     async def _submit_together(self, plans: list[Plan]) -> list[Submitted]:
         settings = self._store.settings
-        request = _Submit(plans, settings.max_waiting_calls, settings.max_waiting_calls_per_owner)
-        reply = await self._store.run("batches/submit", request, _SubmitReply)
+        request = _Submit(
+            plans,
+            settings.max_waiting_calls,
+            settings.max_waiting_calls_per_owner,
+            ms(settings.key_retention),
+        )
+        reply = await self._store.run_confirmed("batches/submit", request, _SubmitReply)
         for answer in reply.answers:
             answer.at = reply.now
         return reply.answers
@@ -227,10 +239,17 @@ class Batches:
 
     async def cancel(self, batch_id: str) -> bool:
         """Cancel a page of calls. Returns whether others remain."""
-        reply = await self._store.run("batches/cancel", _Batch(batch_id), _CancelReply)
+        reply = await self._store.run_confirmed("batches/cancel", _Batch(batch_id), _CancelReply)
         if not reply.found:
             raise not_found(batch_id)
         return reply.more
+
+    async def delete(self, batch_id: str) -> bool:
+        """Returns False, and removes nothing, if the batch has not ended."""
+        reply = await self._store.run("batches/delete", _Batch(batch_id), _DeleteReply)
+        if reply.outcome == "not_found":
+            raise not_found(batch_id)
+        return reply.outcome == "deleted"
 
     async def poll(self, batch_ids: Sequence[str] = ()) -> Polled:
         """Fire the timers that are due, and find which of these batches have ended."""

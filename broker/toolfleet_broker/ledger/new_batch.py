@@ -115,6 +115,7 @@ class Plan(Record):
     fields: Texts
     queued: list[Queued]
     unsettled: int
+    bytes: int = 0
     staged: int | None = None
     """How many fields were sent ahead, if they were."""
     deadline: int | None = None

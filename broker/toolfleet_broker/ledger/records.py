@@ -30,6 +30,7 @@ class Options(Struct, omit_defaults=True):
     """The question that a check asks."""
     key_base: str | None = None
     """Starts each call's `idempotency_key`, in place of the batch's id."""
+    key: str | None = None
     task_id: str | None = None
     """Of the Celery task that brought the batch."""
 
@@ -74,7 +75,9 @@ class AttemptLog(Struct, array_like=True, gc=False):
 class CallState(Record):
     """Where an unfinished call stands. The scripts write it; see scripts/lib/calls.lua."""
 
-    state: Literal["queued", "claimed", "running", "retrying", "awaiting_approval"] = "queued"
+    state: Literal["queued", "claimed", "running", "retrying", "awaiting_approval", "awaiting_first"] = (
+        "queued"
+    )
     runner: str | None = None
     since: int | None = None
     till: int | None = None
@@ -95,6 +98,8 @@ class CatalogEntry(Record):
     queue: str
     conditional: bool = False
     limit: Limit | None = None
+    idempotent: bool = False
+    gated: bool = False
 
 
 class Rule(Record):

@@ -5,16 +5,23 @@ from collections import deque
 from msgspec import Struct
 
 from toolfleet_broker.ledger.approvals import NewApproval
+from toolfleet_broker.ledger.new_batch import digest
 from toolfleet_broker.ledger.records import AttemptLog, encode
 from toolfleet_broker.ledger.results import Result
+from toolfleet_broker.ledger.spill import Spill, Spilled
 from toolfleet_broker.ledger.wire import Record, Text
+from toolfleet_broker.settings import ms
 from toolfleet_registry.context import Progress
+from toolfleet_registry.tools.digests import Uniqueness
 
 # What one script should apply.
 _MOST_CALLS = 500
 _MOST_BYTES = 1 << 20
 _PAUSE_BYTES = _MOST_BYTES // 100
 """What a pause counts as, beside its arguments, since it costs Redis many times what a result does."""
+_SMALL_BYTES = 1024
+"""A Redis that is far past `maxmemory` still gets results up to this size."""
+_MOST_IN_MEMORY = 32 << 20
 
 
 class Claimed(Struct, gc=False):
@@ -27,6 +34,7 @@ class Claimed(Struct, gc=False):
     at: float
     log: AttemptLog | None = None
     has_progress: bool = False
+    is_unique: bool = False
 
 
 class Report(Record, tag_field="kind"):
@@ -37,6 +45,16 @@ class Report(Record, tag_field="kind"):
 
 class Begin(Report, tag="begin"):
     """Asks whether the body may begin."""
+
+
+class Reserve(Report, tag="reserve"):
+    """Asks for the call's `unique_by` values."""
+
+    values: str
+    fingerprint: str
+    period: int
+    refusal: str
+    """What the call is told if the values are taken by another kind of call."""
 
 
 class Release(Report, tag="release"):
@@ -51,6 +69,8 @@ class Finish(Report, tag="finish"):
     """Whether nothing is stored about these calls but their arguments and states."""
     hung: bool = False
     """The body goes on, and counts against its tool's `concurrency` until `BodyEnded`."""
+    frees: bool = False
+    """The call had no effect, so its `unique_by` values are free again."""
 
 
 class Retry(Report, tag="retry"):
@@ -77,10 +97,11 @@ class BodyEnded(Report, tag="body_ended"):
 
 class _Finished(Struct, gc=False):
     call: Claimed
-    result: bytes
+    result: bytes | Spilled
     status: str
     ran: bool
     hung: bool
+    frees: bool
 
 
 class Reports:
@@ -88,10 +109,29 @@ class Reports:
 
     def __init__(self) -> None:
         self.size = 0
-        self._waiting: deque[tuple[Report | _Finished, int]] = deque()
+        self._small: deque[tuple[Report | _Finished, int]] = deque()
+        self._large: deque[tuple[Report | _Finished, int]] = deque()
+        self._spill = Spill()
 
     def __bool__(self) -> bool:
-        return bool(self._waiting)
+        return bool(self._small or self._large)
+
+    @property
+    def has_small(self) -> bool:
+        return bool(self._small)
+
+    def reserve(self, call: Claimed, tool: str, unique: Uniqueness, identity: str | None) -> None:
+        call.is_unique = True
+        refusal = (
+            f"an earlier call of {tool} had the same values for its unique arguments, but other arguments or "
+            "another identity, so this one did not run"
+        )
+        values, fingerprint = digest([tool, unique.key]), digest([unique.arguments, identity])
+        self._add(
+            Reserve(
+                call.batch, [str(call.index)], call.exchange, values, fingerprint, ms(unique.seconds), refusal
+            )
+        )
 
     def begin(self, call: Claimed) -> None:
         self._add(Begin(call.batch, [str(call.index)], call.exchange))
@@ -99,9 +139,13 @@ class Reports:
     def release(self, call: Claimed) -> None:
         self._add(Release(call.batch, [str(call.index)], call.exchange))
 
-    def finish(self, call: Claimed, result: Result, ran: bool, hung: bool = False) -> None:
+    def finish(
+        self, call: Claimed, result: Result, ran: bool, hung: bool = False, frees: bool = False
+    ) -> None:
         encoded = encode(result)
-        self._add(_Finished(call, encoded, result.status, ran, hung), len(encoded))
+        size = len(encoded)
+        kept = self._spill.write(encoded) if size > _SMALL_BYTES and self.size > _MOST_IN_MEMORY else encoded
+        self._add(_Finished(call, kept, result.status, ran, hung, frees), size)
 
     def retry(
         self,
@@ -128,46 +172,56 @@ class Reports:
     def body_ended(self, call: Claimed) -> None:
         self._add(BodyEnded(call.batch, [str(call.index)], call.exchange))
 
-    def take(self) -> list[Report]:
+    def take(self, with_large: bool = True) -> list[Report]:
         """As many as one script should apply. Like results of one claim share a report."""
         reports: list[Report] = []
         alike: dict[object, list[_Finished]] = {}
-        waiting, taken = self._waiting, 0
-        for _ in range(min(len(waiting), _MOST_CALLS)):
-            if taken >= _MOST_BYTES:
-                break
-            report, size = waiting.popleft()
-            taken += size
-            if isinstance(report, _Finished):
-                call = report.call
-                # A hung call is reported alone, since its place in the limit is its own.
-                likeness = (
-                    call.batch,
-                    call.exchange,
-                    report.status,
-                    report.ran,
-                    report.hung and call.index + 1,
-                )
-                alike.setdefault(likeness, []).append(report)
-            else:
-                reports.append(report)
+        count = taken = 0
+        for waiting in (self._large, self._small) if with_large else (self._small,):
+            # Each kind has its own share of the bytes, so that neither keeps the other waiting.
+            most = taken + _MOST_BYTES
+            while waiting and count < _MOST_CALLS and taken < most:
+                report, size = waiting.popleft()
+                count, taken = count + 1, taken + size
+                if isinstance(report, _Finished):
+                    alike.setdefault(_likeness(report), []).append(report)
+                else:
+                    reports.append(report)
         self.size -= taken
-        return reports + [_finish_together(finished) for finished in alike.values()]
+        # The end of a hung body comes after its call's own end.
+        reports += [self._finish_together(finished) for finished in alike.values()]
+        return sorted(reports, key=lambda report: isinstance(report, BodyEnded))
 
     def _add(self, report: Report | _Finished, size: int = 0) -> None:
-        self._waiting.append((report, size))
+        (self._large if size > _SMALL_BYTES else self._small).append((report, size))
         self.size += size
 
+    def _finish_together(self, finished: list[_Finished]) -> Finish:
+        first, read = finished[0], self._spill.read
+        results = [
+            read(each.result) if isinstance(each.result, Spilled) else each.result for each in finished
+        ]
+        return Finish(
+            batch=first.call.batch,
+            indexes=[str(each.call.index) for each in finished],
+            exchange=first.call.exchange,
+            results=Text(b",".join(results)),
+            status=first.status,
+            ran=first.ran,
+            simple=not any(each.call.log or each.call.has_progress for each in finished),
+            hung=first.hung,
+            frees=first.frees,
+        )
 
-def _finish_together(finished: list[_Finished]) -> Finish:
-    first = finished[0]
-    return Finish(
-        batch=first.call.batch,
-        indexes=[str(each.call.index) for each in finished],
-        exchange=first.call.exchange,
-        results=Text(b",".join([each.result for each in finished])),
-        status=first.status,
-        ran=first.ran,
-        simple=not any(each.call.log or each.call.has_progress for each in finished),
-        hung=first.hung,
-    )
+
+def _likeness(finished: _Finished) -> object:
+    call = finished.call
+    # The ledger keeps something of a hung or a unique call's own, so each of those is reported alone.
+    alone = call.index if finished.hung or call.is_unique else None
+    return call.batch, call.exchange, finished.status, finished.ran, alone
+
+
+def is_large(report: Report) -> bool:
+    if isinstance(report, Finish):
+        return len(report.results.data) > _SMALL_BYTES * len(report.indexes) + len(report.indexes)
+    return isinstance(report, Pause)

@@ -17,15 +17,30 @@ from toolfleet_registry.execution.rendering import read_rendered
 from toolfleet_registry.media import Media
 from toolfleet_registry.results import Results, Status, ToolResult
 
-Cause = Literal["cancelled", "deadline", "orphaned", "gone", "denied", "expired"]
+Cause = Literal[
+    "cancelled",
+    "deadline",
+    "orphaned",
+    "revoked",
+    "gone",
+    "denied",
+    "expired",
+    "doubt",
+    "sent_before",
+    "not_unique",
+]
 
 CAUSES: dict[Cause, str] = {
     "cancelled": "the batch was cancelled",
     "deadline": "the batch's deadline passed",
     "orphaned": "the call that submitted it was stopped",
+    "revoked": "its Celery task was revoked",
     "gone": "the batch is gone",
     "denied": "no reason was given.",
     "expired": "the request expired before anyone decided.",
+    "doubt": "Redis has lost writes, and it can't be shown that the call had not run by then",
+    "sent_before": "its batch was sent before, and those results are no longer kept",
+    "not_unique": "it repeats an earlier call",
 }
 
 
@@ -83,6 +98,12 @@ class Ending(Struct):
         why = self.reason or CAUSES[self.cause]
         if self.status == "denied":
             return outcomes.denied(why)
+        if self.status == "invalid":
+            return outcomes.invalid(why)
+        if self.status == "lost":
+            return Outcome(
+                "lost", f"Error: the call was lost: {why}. The tool may have run, and was not run again."
+            )
         effect = "The tool may have run." if may_have_run else "The tool did not run."
         return Outcome(self.status, f"Error: the call was {self.status}: {why}. {effect}")
 

@@ -1,12 +1,16 @@
 """The runners' side of the ledger: joining, exchanges, leases and recovery."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
 import msgspec
+from msgspec import Raw
 
+from toolfleet_broker.errors import FleetFull
 from toolfleet_broker.ledger.batches import ResultsPage
 from toolfleet_broker.ledger.records import (
+    NULL,
     AttemptLog,
     CatalogEntry,
     LaneKind,
@@ -15,10 +19,11 @@ from toolfleet_broker.ledger.records import (
     StoredCall,
     WorkerInfo,
 )
-from toolfleet_broker.ledger.reports import Report
-from toolfleet_broker.ledger.results import read_log
-from toolfleet_broker.ledger.store import Store
+from toolfleet_broker.ledger.reports import Claimed, Report
+from toolfleet_broker.ledger.results import Result, read_chunks, read_log
+from toolfleet_broker.ledger.store import Confirmable, Store
 from toolfleet_broker.ledger.wire import Nothing, Record, Text, Texts
+from toolfleet_broker.redis.facts import read_info
 from toolfleet_broker.settings import ms
 from toolfleet_registry.execution.gate import Grant
 
@@ -64,6 +69,10 @@ class Exchange(Record):
     """The most calls to give of each paced tool. The default is 1."""
     cached: Mapping[str, bool]
     """The batches whose options the runner has."""
+    newcomers: Sequence[str]
+    """Those that the last reply named."""
+    era: str | None = None
+    """That of the last reply."""
     woken: bool = False
     """Whether the runner has taken a message from the pool's queue."""
     answers_unknown: bool = False
@@ -106,23 +115,41 @@ class Claim(Record):
 
 
 class Answer(Record):
-    """To a report that asks something. `stop` means that the call is no longer this runner's to run."""
+    """To a report that asks something.
+
+    `go`: carry on. `stop`: the call is no longer this runner's to run. `wait`, `ended`: the ledger has taken
+    the call back, or settled it. `duplicate`: report `as_result`. `later` is dealt with by the `Session`.
+    """
 
     batch: str
     index: int
     exchange: int
-    verdict: Literal["go", "stop"]
+    verdict: Literal["go", "stop", "wait", "ended", "duplicate", "later"]
+    first: str | None = None
+    result: Text | None = None
+
+    def as_result(self, call: Claimed, now: float) -> Result:
+        """The first call's result, as this duplicate's own."""
+        assert self.result is not None
+        (first,) = read_chunks([self.result.data])
+        own = AttemptLog(events=call.log.events if call.log else ())
+        return msgspec.structs.replace(
+            first, index=call.index, finished=now, log=own, changes=NULL, duplicate_of=self.first
+        )
 
 
 class Notice(Record):
-    """`stop`: the call was cancelled. `awaits_child`: it submitted a batch, which needs its slot."""
+    """`stop`: the call was cancelled. `awaits_child`: it submitted a batch, which needs its slot.
 
-    kind: Literal["stop", "awaits_child"]
-    batch: str
-    index: int
+    The other kinds only make the runner come for an exchange.
+    """
+
+    kind: Literal["stop", "awaits_child", "work", "newcomer", "testify"]
+    batch: str = ""
+    index: int = 0
 
 
-class Exchanged(Record):
+class Exchanged(Confirmable):
     """See scripts/runners/exchange.lua."""
 
     outcome: Literal["done", "stale", "fenced"]
@@ -132,12 +159,27 @@ class Exchanged(Record):
     notices: Sequence[Notice] = ()
     more: bool = False
     next_timer: int | None = None
+    held_back: bool = False
+    era: str | None = None
+    runs: Sequence[Raw] = ()
+    newcomers: Sequence[str] = ()
+    testify_after: int | None = None
+
+
+class Testimony(Record):
+    runner: str
+    runs: Sequence[Raw]
+    others: Sequence[str]
+    """The runners that it saw join."""
+    is_last: bool = False
+    complete: bool = False
 
 
 class _Renew(Record):
     runners: Sequence[str]
     lease: int
     trouble: str
+    renewed_at: int | None = None
 
 
 class Renewed(Record):
@@ -199,6 +241,9 @@ class _Recover(Record):
 class Runners:
     def __init__(self, store: Store) -> None:
         self._store = store
+        self._renewed_at: int | None = None
+        self._was_refused = False
+        self._memory_when_refused: int | None = None
 
     def pool_for(self, digest: str) -> str:
         """The name of a pool, which is the key of its queue. `digest` stands for its tools and rules."""
@@ -207,9 +252,31 @@ class Runners:
     async def join(self, member: Member) -> None:
         await self._store.run("runners/join", member, Nothing)
 
-    async def exchange(self, request: Exchange) -> Exchanged:
-        """One try. Use it through a `Session`."""
-        return await self._store.once("runners/exchange", request, Exchanged)
+    async def exchange(self, request: Exchange, when_full: bool = False) -> Exchanged | None:
+        """One try; use it through a `Session`. None if the replicas did not confirm it."""
+        try:
+            reply = await self._store.once_confirmed("runners/exchange", request, Exchanged, when_full)
+        except FleetFull:
+            self._was_refused = True
+            raise
+        self._memory_when_refused = self._memory_when_refused if when_full else None
+        return reply
+
+    async def fullness(self) -> float:
+        """After a refusal: Redis's memory as a multiple of `maxmemory`, or 0 to try as usual."""
+        info = await self._store.connection.once(lambda ask: read_info(ask, "memory"))
+        used, refused = int(info.get("used_memory", 0)), self._was_refused
+        self._was_refused = False
+        if most := int(info.get("maxmemory", 0)):
+            return max(used / most, 1) if refused or used > most else 0
+        # The server does not name its limit, so only a refusal shows that it is full.
+        if not refused:
+            return 0
+        self._memory_when_refused = self._memory_when_refused or used
+        return max(used / self._memory_when_refused, 1) if used else math.inf
+
+    async def testify(self, testimony: Testimony) -> None:
+        await self._store.once("runners/testify", testimony, Nothing)
 
     async def wait_for_message(self, pool: str, seconds: float) -> bool:
         """Take a message from a pool's queue, waiting for one. The ledger's `blocks_for` must allow that."""
@@ -217,8 +284,10 @@ class Runners:
 
     async def renew(self, runners: Sequence[str], trouble: str = "") -> Renewed:
         """One try. `trouble` says why the worker can't work."""
-        request = _Renew(runners, ms(self._store.settings.lease), trouble)
-        return await self._store.once("runners/renew", request, Renewed)
+        request = _Renew(runners, ms(self._store.settings.lease), trouble, self._renewed_at)
+        renewed = await self._store.once("runners/renew", request, Renewed)
+        self._renewed_at = renewed.now
+        return renewed
 
     async def retire(self, runner: str) -> None:
         """Fence a runner. For one lease, its calls are left to the caller to recover."""

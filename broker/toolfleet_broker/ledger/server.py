@@ -1,14 +1,49 @@
 """What the Redis server says of itself."""
 
+from collections.abc import Sequence
 from functools import partial
 
 from toolfleet_broker.ledger.store import Store
+from toolfleet_broker.ledger.wire import Record
 from toolfleet_broker.redis.facts import read_config, read_info
+
+
+class LargeBatch(Record):
+    id: str
+    bytes: int
+    done: bool = False
+
+
+class _Largest(Record):
+    most: int = 0
+    batches: Sequence[LargeBatch] = ()
+
+
+class Memory(Record):
+    """In bytes. `most` is `maxmemory`, and 0 where there is none or the server won't say."""
+
+    used: int
+    most: int
+    largest: Sequence[LargeBatch]
+
+    @property
+    def is_full(self) -> bool:
+        return 0 < self.most < self.used
+
+    def explain(self) -> str:
+        """Why calls wait while Redis is full, and what to do."""
+        named = ", ".join(f"{batch.id} ({batch.bytes / 2**20:.1f} MiB)" for batch in self.largest)
+        return (
+            f"Redis uses {self.used / 2**20:.0f} MiB of its maxmemory of {self.most / 2**20:.0f} MiB, "
+            f"so submits are refused and workers hold back. "
+            f"{f'The largest batches are {named}. ' if named else ''}"
+            "Delete or cancel batches, shorten their retention, or raise maxmemory"
+        )
 
 
 class Server:
     def __init__(self, store: Store) -> None:
-        self._connection = store.connection
+        self._store, self._connection = store, store.connection
 
     async def ping(self) -> None:
         await self._connection.patiently(partial(self._connection.once, lambda ask: ask("PING")))
@@ -22,6 +57,13 @@ class Server:
     async def info(self) -> dict[str, str]:
         """INFO's fields. Empty where the command is refused."""
         return await self._connection.patiently(partial(self._connection.once, read_info))
+
+    async def memory(self) -> Memory:
+        info = await self._connection.patiently(
+            partial(self._connection.once, lambda ask: read_info(ask, "memory"))
+        )
+        largest = await self._store.run("server/largest", _Largest(most=5), _Largest)
+        return Memory(int(info.get("used_memory", 0)), int(info.get("maxmemory", 0)), largest.batches)
 
     async def config(self, name: str) -> str | None:
         """A setting of the server. None where CONFIG is refused."""

@@ -1,13 +1,25 @@
 """A runner's exchanges with the ledger, from joining until it is fenced or leaves."""
 
-from collections.abc import Callable, Iterable, Mapping
+import asyncio
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from toolfleet_broker.ledger.reports import Report, Reports
-from toolfleet_broker.ledger.runners import Exchange, Exchanged, Runners
+from toolfleet_broker.errors import FleetFull
+from toolfleet_broker.ledger.reports import Begin, Report, Reports, is_large
+from toolfleet_broker.ledger.runners import TOTAL, Exchange, Exchanged, Runners
+from toolfleet_broker.ledger.witness import Witness
+
+_TRY_AGAIN_MS = 250
+_STALLED_SECONDS = 0.05
+_MOST_MEMORY = 1.25
+"""Up to this many times `maxmemory`, a runner takes one call at a time, since queued calls may be what fills
+Redis. Past it, a runner takes none, and keeps its large results."""
 
 
 class Session:
     """Numbers the exchanges, and keeps reports until a reply shows that they have arrived.
+
+    It also does what a runner owes to a Redis that can forget or fill up: it waits for replicas before a call
+    that may not repeat starts, testifies after a loss of writes, and holds back while memory is short.
 
     `holds_lease` says whether the runner's lease was last renewed less than one lease ago.
     """
@@ -18,12 +30,21 @@ class Session:
         self.number = 0
         """Of the latest exchange. The calls that it claimed are reported under this number."""
         self._runners, self._holds_lease = runners, holds_lease
+        self._witness = Witness(runner)
         self._heard = 0
+        self._era: str | None = None
+        self._newcomers: Sequence[str] = ()
+        self._testify_after: int | None = None
+        self._fullness = 0.0
+        """Redis's memory as a multiple of `maxmemory` while it is past that, else 0."""
         self._unconfirmed: list[Report] = []
+        self._postponed: list[Report] = []
+        """Reports that Redis can't take yet."""
 
     @property
     def has_reports(self) -> bool:
-        return bool(self._unconfirmed or self.reports)
+        """Whether any report has yet to arrive."""
+        return bool(self._unconfirmed or self._postponed or self.reports)
 
     async def exchange(
         self,
@@ -35,21 +56,79 @@ class Session:
         answers_unknown: bool = False,
     ) -> Exchanged:
         """Report and claim; `Exchange` describes the arguments. After `FleetUnavailable`, call it again."""
-        self._unconfirmed = self._unconfirmed or self.reports.take()
-        self.number += 1
-        reply = await self._runners.exchange(
-            Exchange(
+        if self._testify_after is not None:
+            await self._testify(self._testify_after)
+        if self._is_stalled():
+            await asyncio.sleep(_STALLED_SECONDS)
+        batches = dict.fromkeys(cached, True)
+        while True:
+            if self._fullness:
+                self._fullness = await self._runners.fullness()
+            fullness = self._fullness
+            self._gather_reports(with_large=fullness < _MOST_MEMORY)
+            self.number += 1
+            request = Exchange(
                 runner=self.runner,
                 pool=self.pool,
                 number=self.number,
                 heard=self._heard,
                 reports=self._unconfirmed,
-                free=free,
+                free={**free, TOTAL: min(free[TOTAL], int(fullness < _MOST_MEMORY))} if fullness else free,
                 shares=shares or {},
-                cached=dict.fromkeys(cached, True),
+                cached=batches,
+                newcomers=self._newcomers,
+                era=self._era,
                 woken=woken,
                 answers_unknown=answers_unknown,
             )
-        )
-        self._heard, self._unconfirmed = self.number, []
+            try:
+                reply = await self._runners.exchange(request, when_full=bool(fullness))
+            except FleetFull:
+                self._fullness = 1
+                continue
+            # A reply that the replicas have not confirmed counts as lost, so its calls go back to the queue.
+            if reply is not None:
+                return await self._hear(reply)
+
+    def _is_stalled(self) -> bool:
+        """Whether all that is left to report is what Redis could not take a moment ago."""
+        if self._fullness >= _MOST_MEMORY:
+            return not self.reports.has_small
+        return bool(self._postponed) and not self.reports
+
+    def _gather_reports(self, with_large: bool) -> None:
+        reports = self._unconfirmed + self._postponed
+        if with_large:
+            self._unconfirmed, self._postponed = reports, []
+            if all(isinstance(report, Begin) for report in reports):
+                reports += self.reports.take()
+        else:
+            self._postponed = [report for report in reports if is_large(report)]
+            self._unconfirmed = [report for report in reports if not is_large(report)]
+            self._unconfirmed = self._unconfirmed or self.reports.take(with_large=False)
+
+    async def _hear(self, reply: Exchanged) -> Exchanged:
+        if reply.outcome == "fenced" and reply.testify_after is not None:
+            await self._testify(reply.testify_after)
+        if reply.outcome != "done":
+            return reply
+        self._heard, self._unconfirmed, self._era = self.number, [], reply.era
+        self._newcomers, self._testify_after = reply.newcomers, reply.testify_after
+        if reply.runs or reply.newcomers:
+            self._witness.remember(self.number, reply.runs, reply.newcomers)
+        if reply.answers:
+            later = [answer for answer in reply.answers if answer.verdict == "later"]
+            self._postponed += [Begin(each.batch, [str(each.index)], each.exchange) for each in later]
+            reply.answers = [answer for answer in reply.answers if answer.verdict != "later"]
+        if self._fullness or self._postponed or reply.held_back:
+            reply.more = reply.more and not self._fullness
+            reply.next_timer = min(
+                _TRY_AGAIN_MS, _TRY_AGAIN_MS if reply.next_timer is None else reply.next_timer
+            )
+        reply.more = reply.more or bool(reply.newcomers) or reply.testify_after is not None
         return reply
+
+    async def _testify(self, after: int) -> None:
+        for page in self._witness.testify(after, self._holds_lease()):
+            await self._runners.testify(page)
+        self._testify_after = None

@@ -98,7 +98,8 @@ class FromFormat1:
         if old["owner"] and unsettled:
             commands.append(("HINCRBY", self._key("owners"), old["owner"], unsettled))
         if digest := old["alias"] or old["key"]:
-            commands.append(("PERSIST", self._key(f"key:{digest}")))
+            # Format 1 did not note whether a call that may not repeat had begun.
+            commands += [("PERSIST", self._key(f"key:{digest}")), ("HSET", key, "began", 1)]
         if expires != -1:
             commands += [("HSET", key, "expires", expires), ("PERSIST", key)]
             commands.append(("ZADD", self._key("expiries"), expires, f"batch {key.rpartition(':')[2]}"))

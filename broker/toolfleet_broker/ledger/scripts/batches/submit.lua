@@ -1,7 +1,7 @@
 #!lua
 -- Stores batches, queues their calls and wakes runners. A full Redis refuses the whole script.
--- In:  batches (each a `Plan` of new_batch.py), most_a_queue, most_an_owner.
--- Out: now, and for each batch an outcome:
+-- In:  batches (each a `Plan` of new_batch.py), most_a_queue, most_an_owner, key_retention.
+-- Out: now, replicas (that must confirm it), and for each batch an outcome:
 --   stored
 --   exists, conflict  a batch with this id or key is there, with the same calls or with others; `batch` names it
 --   unknown_tool      a tool is not in the catalog
@@ -82,7 +82,7 @@ local function adopt(step, id, caller)
   require('runners').notify(step, state.runner, {kind = 'awaits_child', batch = caller.batch, index = caller.index})
 end
 
-local function store(step, plan)
+local function store(step, plan, key_retention)
   local id, hash, turn = plan.id, batches.key(plan.id), turns.next(step)
   if plan.staged then
     redis.call('RENAME', batches.STAGING .. id, hash)
@@ -90,7 +90,11 @@ local function store(step, plan)
   end
   redis.call('HSET', hash, 'created', step.stamp, 'turn', hashes.digits(turn), steps.texts(plan.fields))
   for _, queued in ipairs(plan.queued) do lanes.add(step, queued.lane, turn, queued.entry) end
-  if plan.key then redis.call('SET', batches.KEY .. plan.key, id) end
+  if plan.key then
+    redis.call('SET', batches.KEY .. plan.key, id)
+    redis.call('HSET', hash, 'key_retention', hashes.digits(key_retention))
+  end
+  if plan.bytes >= batches.LARGE_BYTES then redis.call('ZADD', batches.LARGE, plan.bytes, id) end
   if plan.owner then hashes.count(batches.OWNERS, plan.owner, plan.unsettled) end
   if plan.deadline then
     redis.call('HSET', hash, 'deadline', step.now + plan.deadline)
@@ -109,9 +113,9 @@ return steps.write(function(step, request)
   for position, plan in ipairs(request.batches) do
     answers[position] = find_earlier(step, plan) or find_refusal(step, request, plan, checks)
     if not answers[position] then
-      store(step, plan)
+      store(step, plan, request.key_retention)
       answers[position], checks.waiting = {outcome = 'stored'}, checks.waiting + plan.unsettled
     end
   end
-  return {now = step.stamp, answers = answers}
+  return {now = step.stamp, answers = answers, replicas = require('server').replicas_to_confirm(step)}
 end)

@@ -11,25 +11,28 @@ batches.KEY = steps.PREFIX .. 'key:'
 -- The calls that each owner has unfinished.
 batches.OWNERS = steps.PREFIX .. 'owners'
 
+-- The batches that take much memory, scored by their bytes.
+batches.LARGE, batches.LARGE_BYTES = steps.PREFIX .. 'large-batches', 65536
+
+local FIELDS = {
+  'calls', 'settled', 'chunks', 'bytes', 'turn', 'cancelled', 'deadline', 'watchers', 'streams', 'retention',
+  'followups', 'parent', 'owner', 'identity', 'key', 'expires', 'has_unique', 'has_witnessed', 'has_revoked',
+}
+
 function batches.key(id)
   return BATCH .. id
 end
 
 -- The batch's small fields by name, with its `id` and its Redis key as `hash`. Nil if there is no such batch.
 function batches.load(id)
-  local hash = BATCH .. id
-  local calls, settled, chunks, bytes, cancelled, deadline, watchers, streams, retention, followups, parent,
-    owner, identity, expires = unpack(redis.call('HMGET', hash,
-    'calls', 'settled', 'chunks', 'bytes', 'cancelled', 'deadline', 'watchers', 'streams', 'retention', 'followups',
-    'parent', 'owner', 'identity', 'expires'))
-  if not calls then return nil end
-  return {
-    id = id, hash = hash, calls = tonumber(calls), settled = tonumber(settled or 0),
-    chunks = tonumber(chunks or 0), bytes = tonumber(bytes or 0), cancelled = cancelled,
-    deadline = deadline and tonumber(deadline), watchers = watchers, streams = streams,
-    retention = tonumber(retention), followups = followups, parent = parent, owner = owner, identity = identity,
-    expires = expires and tonumber(expires),
-  }
+  local batch = hashes.get(BATCH .. id, FIELDS)
+  if not batch.calls then return nil end
+  batch.id, batch.hash, batch.calls = id, BATCH .. id, tonumber(batch.calls)
+  batch.settled, batch.chunks = tonumber(batch.settled or 0), tonumber(batch.chunks or 0)
+  batch.bytes, batch.retention = tonumber(batch.bytes or 0), tonumber(batch.retention)
+  batch.turn, batch.deadline = tonumber(batch.turn or 0), batch.deadline and tonumber(batch.deadline)
+  batch.expires = batch.expires and tonumber(batch.expires)
+  return batch
 end
 
 -- The same, but nil also for a batch whose retention has ended, and that no step has removed yet.

@@ -10,14 +10,14 @@ local timers = require('timers')
 
 local cancelling = {}
 
-local function interrupt(step, batch, index)
+local function interrupt(step, batch, index, cause)
   local state = calls.state(batch.id, index) or {}
   if state.runner then
     runners.notify(step, state.runner, {kind = 'stop', batch = batch.id, index = index})
   elseif state.state == 'retrying' then
     timers.clear('retry', calls.name(batch.id, index))
   elseif state.approval then
-    require('approvals').cancel(step, state.approval, batch.cancelled)
+    require('approvals').cancel(step, state.approval, cause)
   end
 end
 
@@ -30,7 +30,7 @@ function cancelling.sweep(step, id)
     local index = hashes.digits(swept)
     if redis.call('HEXISTS', batch.hash, 'call:' .. index) == 1 then
       redis.call('HDEL', batch.hash, 'next:' .. index)
-      interrupt(step, batch, index)
+      interrupt(step, batch, index, batch.cancelled)
       unsettled[#unsettled + 1] = index
     end
     swept, step.effort = swept + 1, step.effort - 1
@@ -65,6 +65,26 @@ function cancelling.cancel(step, id, cause)
   if not batch or batches.is_finished(batch) then return false end
   if redis.call('HSETNX', batch.hash, 'cancelled', cause) == 1 then withdraw(step, batch) end
   return cancelling.sweep(step, id)
+end
+
+-- Cancels one call, as Celery's `revoke` does. One that a runner has is marked, and gets no further attempt.
+-- With `terminate`, that runner is told to stop it.
+function cancelling.cancel_call(step, id, index, terminate)
+  local batch = batches.load(id)
+  if not batch or batch.cancelled or redis.call('HEXISTS', batch.hash, 'call:' .. index) == 0 then return end
+  redis.call('HSET', batch.hash, 'has_revoked', '1', 'revoked:' .. index, '1')
+  local state = calls.state(id, index) or {}
+  if terminate or state.state ~= 'running' then interrupt(step, batch, index, 'revoked') end
+  if not state.runner then settling.end_calls(step, batch, {index}, {status = 'cancelled', cause = 'revoked'}) end
+end
+
+-- Those of the calls that were not cancelled singly.
+function cancelling.unrevoked(batch, indexes)
+  local kept = {}
+  for position, revoked in ipairs(batches.values(batch, 'revoked:', indexes)) do
+    if not revoked then kept[#kept + 1] = indexes[position] end
+  end
+  return kept
 end
 
 function cancelling.cancel_at_deadline(step, id)

@@ -12,6 +12,7 @@ local catalog = require('catalog')
 local lanes = require('lanes')
 local pools = require('pools')
 local runners = require('runners')
+local starts = require('starts')
 local turns = require('turns')
 
 local claims = {}
@@ -79,13 +80,14 @@ local function comes_first(one, other)
   return tonumber(one.entry.indexes[1]) < tonumber(other.entry.indexes[1])
 end
 
-local function find_entries(request, rules, open)
+local function find_entries(request, rules, open, floor)
   local found = {}
   for _, lane in ipairs(open) do
     local rule = rules[lane]
     -- Under a limit, entries may be set aside rather than taken, so more of them are looked at.
     local most = rule.limit and MOST_CALLS or math.min(MOST_CLAIMS, room_in_slice(request.free, rule))
-    for _, queued in ipairs(lanes.entries(lane, '-inf', '+inf', hashes.digits(math.ceil(most / #open)))) do
+    local least = floor and not rule.idempotent and (floor == math.huge and '+inf' or floor) or '-inf'
+    for _, queued in ipairs(lanes.entries(lane, least, '+inf', hashes.digits(math.ceil(most / #open)))) do
       queued.entry = cjson.decode(queued.encoded)
       found[#found + 1] = queued
     end
@@ -155,9 +157,8 @@ local function describe_claim(step, request, slice, taken)
 end
 
 -- Deals with one entry: claims calls of it, sets it aside under its limit, or drops it with its batch.
-local function take(step, request, slice, queued, rule)
-  local entry = queued.entry
-  local batch = batches.load(entry.batch)
+local function take(step, request, slice, queued, batch)
+  local entry, rule = queued.entry, slice.rules[queued.lane]
   if not batch or batch.cancelled or batches.is_past_deadline(step, batch) then
     return lanes.count(step, queued.lane, -entry.left)
   end
@@ -171,6 +172,10 @@ local function take(step, request, slice, queued, rule)
     if count == 0 then return limits.throttle(taken.bucket, queued) end
   end
   taken.indexes = split_entry(step, batch, queued, entry, count)
+  if batch.has_revoked then taken.indexes = require('cancelling').unrevoked(batch, taken.indexes) end
+  if not rule.idempotent then taken.indexes = starts.screen(step, slice.starts, batch, taken.indexes) end
+  if #taken.indexes == 0 then return end
+  if not (rule.idempotent or rule.asks_to_begin) then starts.note(slice.starts, batch, taken.indexes) end
   record_claim(step, request, slice, taken)
   describe_claim(step, request, slice, taken)
 end
@@ -179,18 +184,23 @@ local function is_full(slice)
   return slice.calls >= MOST_CALLS or #slice.claims >= MOST_CLAIMS or slice.bytes >= MOST_BYTES
 end
 
--- `request` is an `Exchange` of runners.py. Returns {claims, more, left}: `more` if this runner could take
--- more at once, and `left` if any lane that it serves still has calls.
-function claims.take_slice(step, request)
+-- `request` is an `Exchange` of runners.py, and `record` is from starts.new. Returns {claims, more, left}:
+-- `more` if this runner could take more at once, and `left` if any lane that it serves still has calls.
+function claims.take_slice(step, request, record)
   lanes.write(step)
   local rules, open = find_lanes(request)
-  local slice, used = {claims = {}, stored = {}, buckets = {}, calls = 0, bytes = 0}, {}
-  for _, queued in ipairs(find_entries(request, rules, open)) do
+  local slice = {rules = rules, starts = record, claims = {}, stored = {}, buckets = {}, calls = 0, bytes = 0}
+  local used = {}
+  for _, queued in ipairs(find_entries(request, rules, open, record.floor)) do
     if is_full(slice) then break end
-    if room_in_slice(request.free, rules[queued.lane]) > 0 then
-      used[queued.lane] = used[queued.lane] or {}
-      table.insert(used[queued.lane], queued.encoded)
-      take(step, request, slice, queued, rules[queued.lane])
+    local rule = rules[queued.lane]
+    if room_in_slice(request.free, rule) > 0 then
+      local batch = batches.load(queued.entry.batch)
+      if rule.idempotent or not (batch and starts.must_wait(record, batch)) then
+        used[queued.lane] = used[queued.lane] or {}
+        table.insert(used[queued.lane], queued.encoded)
+        take(step, request, slice, queued, batch)
+      end
     end
   end
   if #slice.stored > 0 then redis.call('HSET', runners.claims_key(request.runner), unpack(slice.stored)) end
@@ -201,7 +211,7 @@ function claims.take_slice(step, request)
   for lane, rule in pairs(rules) do
     if lanes.has_entries(lane) then more, left = more or room(request.free, rule) > 0, true end
   end
-  return {claims = slice.claims, more = more, left = left}
+  return {claims = slice.claims, more = more and next(used) ~= nil, left = left}
 end
 
 return claims

@@ -15,6 +15,8 @@ local function timer_actions()
     sweep = require('cancelling').sweep,
     keepalive = require('followups').keep_chord_alive,
     approval = require('approvals').expire,
+    repeats = require('unique').requeue_repeats,
+    inquiry = require('doubt').end_inquiry,
   }
 end
 
@@ -22,6 +24,9 @@ local function expiry_actions()
   return {
     batch = require('retention').forget_batch,
     staging = require('retention').forget_staging,
+    spent = require('retention').forget_spent,
+    unique = require('unique').forget,
+    bookmarks = require('bookmarks').forget,
     starts = require('limits').forget_starts,
     approval = require('approvals').forget,
   }

@@ -12,14 +12,15 @@ local settling = require('settling')
 
 local reports = {}
 
--- What each kind does to a call whose batch goes on. `reported` is {runner, report, claim, batch, index}.
--- One that asks a question returns the answer.
+-- What each kind does to a call whose batch goes on. `reported` is {runner, starts, report, claim,
+-- batch, index}. One that asks a question returns the answer.
 local ACTIONS = {}
 
 function ACTIONS.finish(step, reported)
   local report = reported.report
   settling.settle(step, reported.batch, {
     indexes = report.indexes, chunk = steps.text(report.results), status = report.status, simple = report.simple,
+    frees = report.frees,
   })
 end
 
@@ -46,10 +47,25 @@ end
 
 function ACTIONS.begin(step, reported)
   local claim, batch = reported.claim, reported.batch
+  local record = reported.starts
+  if not claim.idempotent then
+    if record.paused then return {verdict = 'later'} end
+    local run = require('starts').note(record, batch, {reported.index})
+    if batch.has_unique then require('unique').note_begun(batch, reported.index, run) end
+  elseif batch.has_unique then
+    require('unique').note_begun(batch, reported.index, {})
+  end
   claim.state, claim.since = 'running', step.stamp
   calls.set_state(batch.id, reported.index, claim)
   redis.call('HSET', runners.claims_key(reported.runner), calls.name(batch.id, reported.index), cjson.encode(claim))
   return {verdict = 'go'}
+end
+
+function ACTIONS.reserve(step, reported)
+  local batch, index = reported.batch, reported.index
+  local answer, why = require('unique').reserve(step, batch, index, reported.claim.lane, reported.report)
+  if why then settling.end_calls(step, batch, {index}, why) end
+  return answer
 end
 
 function ACTIONS.progress(_, reported)
@@ -57,7 +73,8 @@ function ACTIONS.progress(_, reported)
 end
 
 local ENDS_CLAIM = {finish = true, retry = true, pause = true, release = true}
-local ASKS = {begin = true}
+local ASKS = {begin = true, reserve = true}
+local TAKES_BACK = {wait = true, ended = true}
 
 -- The stored claims of all the calls that are reported on, by name, read in one command.
 local function read_claims(runner, list)
@@ -105,26 +122,40 @@ local function end_hung(step, runner, report)
   require('limits').vacate(step, bucket, 1)
 end
 
-local function act(step, runner, report, claim)
-  local batch = batches.load(report.batch)
-  if not batch or batch.cancelled then return nil end
-  if report.kind ~= 'finish' then pushes.add(step, batch.streams, batch.id) end
-  local reported = {runner = runner, report = report, claim = claim, batch = batch, index = report.indexes[1]}
-  return ACTIONS[report.kind](step, reported)
+local function is_revoked(batch, report)
+  return report.kind ~= 'finish' and redis.call('HEXISTS', batch.hash, 'revoked:' .. report.indexes[1]) == 1
 end
 
--- Returns an `Answer` of runners.py for each report that asks something.
-function reports.apply(step, runner, list)
+-- A revoked call goes no further than the attempt that it was in. One that asks to go on is told to stop.
+local function end_revoked(step, batch, report)
+  if not ENDS_CLAIM[report.kind] then return nil end
+  redis.call('HDEL', batch.hash, 'state:' .. report.indexes[1])
+  if report.log then redis.call('HSET', batch.hash, 'log:' .. report.indexes[1], steps.text(report.log)) end
+  settling.end_calls(step, batch, report.indexes, {status = 'cancelled', cause = 'revoked'})
+end
+
+local function act(step, runner, record, report, claim)
+  local batch = batches.load(report.batch)
+  if not batch or batch.cancelled then return nil end
+  if batch.has_revoked and is_revoked(batch, report) then return end_revoked(step, batch, report) end
+  if report.kind ~= 'finish' then pushes.add(step, batch.streams, batch.id) end
+  return ACTIONS[report.kind](step, {
+    runner = runner, starts = record, report = report, claim = claim, batch = batch, index = report.indexes[1],
+  })
+end
+
+-- Returns an `Answer` of runners.py for each report that asks something. Those need `record`, from starts.new.
+function reports.apply(step, runner, list, record)
   if #list == 0 then return {} end
   local stored, ended, answers = read_claims(runner, list), {}, {}
   for _, report in ipairs(list) do
     local claim = report.kind ~= 'body_ended' and standing_claim(stored, report)
     if report.kind == 'body_ended' then end_hung(step, runner, report) end
-    if claim and ENDS_CLAIM[report.kind] then
+    local answer = claim and act(step, runner, record, report, claim)
+    if claim and (ENDS_CLAIM[report.kind] or (answer and TAKES_BACK[answer.verdict])) then
       for _, name in ipairs(report.names) do stored[name], ended[#ended + 1] = false, name end
       if claim.bucket then leave_bucket(step, runner, report, claim.bucket) end
     end
-    local answer = claim and act(step, runner, report, claim)
     if ASKS[report.kind] then
       answer = answer or {verdict = 'stop'}
       answer.batch, answer.index, answer.exchange = report.batch, report.indexes[1], report.exchange

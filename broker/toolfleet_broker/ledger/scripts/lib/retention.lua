@@ -1,15 +1,46 @@
--- Keeps a finished batch for its retention, and then removes it.
+-- Keeps a finished batch for its retention, and then removes it. Its key is remembered for longer.
+local steps = require('steps')
 local hashes = require('hashes')
 local batches = require('batches')
 local timers = require('timers')
 
 local retention = {}
 
-function retention.forget_batch(_, id)
+-- Keys and unique values under which a call that may not repeat has begun, scored by when to forget that.
+local SPENT = steps.PREFIX .. 'spent'
+-- For a batch that Redis lost or that format 1 stored, whose own `key_retention` is unknown.
+local DEFAULT_SPENT_MS = 30 * 86400000
+local SPENT_A_PAGE = 500
+
+local function expire_first_spent(step)
+  local _, at = unpack(redis.call('ZRANGE', SPENT, 0, 0, 'WITHSCORES'))
+  if at then timers.set_expiry(step, 'spent', 'first', tonumber(at)) end
+end
+
+function retention.spend(step, name, period)
+  redis.call('ZADD', SPENT, 'GT', hashes.digits(step.now + (period or DEFAULT_SPENT_MS)), name)
+  expire_first_spent(step)
+end
+
+function retention.is_spent(step, name)
+  return tonumber(redis.call('ZSCORE', SPENT, name) or 0) > step.now
+end
+
+function retention.forget_spent(step)
+  local ended = redis.call('ZRANGEBYSCORE', SPENT, '-inf', step.stamp, 'LIMIT', 0, SPENT_A_PAGE)
+  if #ended > 0 then redis.call('ZREM', SPENT, unpack(ended)) end
+  expire_first_spent(step)
+end
+
+function retention.forget_batch(step, id)
   local hash = batches.key(id)
-  local key = redis.call('HGET', hash, 'key')
-  if key then redis.call('DEL', batches.KEY .. key) end
+  local batch = hashes.get(hash, {'key', 'key_retention', 'began'})
+  if batch.key then
+    redis.call('DEL', batches.KEY .. batch.key)
+    if batch.began then retention.spend(step, batch.key, batch.key_retention or nil) end
+  end
   redis.call('UNLINK', hash)
+  redis.call('ZREM', batches.LARGE, id)
   timers.clear_expiry('batch', id)
 end
 

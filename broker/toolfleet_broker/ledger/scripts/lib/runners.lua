@@ -8,6 +8,8 @@ local runners = {}
 runners.LEASES = steps.PREFIX .. 'runners'
 -- Runners whose calls await recovery, scored by the time from which any worker may recover them.
 runners.RETIRED = steps.PREFIX .. 'retired'
+-- Runners that no earlier one has heard of, scored by the turn at which they joined. See lib/doubt.lua.
+runners.NEWCOMERS = steps.PREFIX .. 'newcomers'
 local RUNNER, CLAIMS = steps.PREFIX .. 'runner:', steps.PREFIX .. 'claims:'
 local NOTICES, HUNG = steps.PREFIX .. 'notices:', steps.PREFIX .. 'hung:'
 local CHANNEL = steps.PREFIX .. 'worker:'
@@ -45,6 +47,7 @@ end
 -- `reserved` milliseconds, and then to any worker.
 function runners.retire(step, id, reserved)
   if redis.call('ZREM', runners.LEASES, id) == 0 then return end
+  redis.call('ZREM', runners.NEWCOMERS, id)
   pools.remove_runner(redis.call('HGET', RUNNER .. id, 'pool'))
   for _, bucket in pairs(hashes.all(HUNG .. id)) do require('limits').vacate(step, bucket, 1) end
   redis.call('DEL', RUNNER .. id, NOTICES .. id, HUNG .. id)

@@ -46,15 +46,19 @@ local function drop_calls(batch, indexes, kinds)
   redis.call('HDEL', batch.hash, unpack(fields))
 end
 
--- `results` is {indexes, chunk, status, simple}. The calls share the status. `simple` says that each ran once
--- and nothing more is stored about it. `batch` is from batches.load, and is brought up to date.
+-- `results` has the `indexes` of the calls, their shared `status` and their `chunk`, and from `end_calls`
+-- also `each` result apart. `simple` and `frees` are as in `Finish` of reports.py.
+-- `batch` is from batches.load, and is brought up to date.
 function settling.settle(step, batch, results)
   local indexes, chunk = results.indexes, results.chunk
   if results.status ~= 'ok' then settling.orphan_children(step, batch, indexes) end
+  if batch.has_unique then require('unique').settle(step, batch, results) end
   drop_calls(batch, indexes, results.simple and FIELDS_OF_ALL or FIELDS_OF_SOME)
   batch.settled, batch.chunks, batch.bytes = batch.settled + #indexes, batch.chunks + 1, batch.bytes + #chunk
   redis.call('HSET', batch.hash, batches.chunk_field(batch.chunks), chunk, 'settled', hashes.digits(batch.settled),
     'chunks', hashes.digits(batch.chunks), 'bytes', hashes.digits(batch.bytes))
+  -- Results take the place of arguments, so the larger of the two stands for the batch's size.
+  if batch.bytes >= batches.LARGE_BYTES then redis.call('ZADD', batches.LARGE, 'GT', batch.bytes, batch.id) end
   if batch.owner then hashes.count(batches.OWNERS, batch.owner, -#indexes) end
   tell_clients(step, batch, chunk)
   if batches.is_finished(batch) then settling.finish(step, batch) end
@@ -72,7 +76,9 @@ function settling.end_calls(step, batch, indexes, why)
       log = logs[position] or nil, running_since = state.state == 'running' and state.since or nil,
     })
   end
-  settling.settle(step, batch, {indexes = indexes, chunk = table.concat(endings, ','), status = why.status})
+  settling.settle(step, batch, {
+    indexes = indexes, status = why.status, chunk = table.concat(endings, ','), each = endings,
+  })
 end
 
 return settling

@@ -1,18 +1,27 @@
-#!lua flags=allow-oom
+#!lua
 -- A runner's one round trip: it reports on its calls, fires due timers, and claims the next slice.
+-- A full Redis refuses it, which tells the runner to hold back; see session.py.
 -- In:  an `Exchange` of runners.py.
 -- Out: an outcome:
---   done    with now, claims, answers, notices, more (it could take more at once) and next_timer
+--   done    with now, claims, answers, notices, next_timer, and
+--             more       the runner could take more at once
+--             held_back  calls that may not repeat have to wait for now
+--             replicas   how many must confirm this before any call of it starts
+--             era, runs and newcomers, for the runner to remember as a witness (see lib/doubt.lua)
 --   stale   a request that the runner gave up on has arrived after its successor. Nothing changed
 --   fenced  the runner is retired. Its calls are no longer its own
+-- With `testify_after`, Redis may have lost the runner's exchanges after that one.
 local steps = require('steps')
 local hashes = require('hashes')
 local calls = require('calls')
 local claims = require('claims')
+local doubt = require('doubt')
 local due = require('due')
 local pools = require('pools')
 local reports = require('reports')
 local runners = require('runners')
+local server = require('server')
+local starts = require('starts')
 
 local MOST_NOTICES, RELEASES_A_PAGE = 1000, 500
 
@@ -37,17 +46,22 @@ local function read_notices(runner)
   return notices
 end
 
+-- Redis has lost writes that it confirmed, so the two disagree on which calls the runner has.
+local function fence_after_loss(step, request, facts, last)
+  -- Behind a proxy a server can change with no connection breaking, and then nobody has noticed yet.
+  if request.era == facts.era then doubt.open_inquiry(step, {provable = false}) end
+  runners.retire(step, request.runner, 0)
+  return {outcome = 'fenced', testify_after = last}
+end
+
 return steps.write(function(step, request)
-  local key = runners.key(request.runner)
+  local key, facts = runners.key(request.runner), server.load()
   local last, told = unpack(redis.call('HMGET', key, 'exchange', 'told'))
-  if not last then return {outcome = 'fenced'} end
+  local must_testify = request.era ~= (facts.era or nil) and (request.era or facts.inquiry)
+  if not last then return {outcome = 'fenced', testify_after = must_testify and 0} end
   last = tonumber(last)
   if last >= request.number then return {outcome = 'stale'} end
-  if last < request.heard then
-    -- Redis has lost writes that it confirmed, so the two disagree on which calls the runner has.
-    runners.retire(step, request.runner, 0)
-    return {outcome = 'fenced'}
-  end
+  if last < request.heard then return fence_after_loss(step, request, facts, last) end
   step.pool = request.pool
 
   if last > request.heard then
@@ -56,14 +70,19 @@ return steps.write(function(step, request)
     -- Notices stay until the runner is known to have heard them.
     redis.call('LTRIM', runners.notices_key(request.runner), told, '-1')
   end
-  local answers = reports.apply(step, request.runner, request.reports)
+  local newcomers, joined = doubt.meet_newcomers(step, request.runner, request.newcomers)
+  local record = starts.new(step, facts, joined)
+  local answers = reports.apply(step, request.runner, request.reports, record)
   local next_timer = due.fire(step)
-  local slice = claims.take_slice(step, request)
+  local slice = claims.take_slice(step, request, record)
   if request.woken then pools.pass_on(request.pool, #slice.claims > 0, slice.left) end
   local notices = read_notices(request.runner)
   redis.call('HSET', key, 'exchange', hashes.digits(request.number), 'told', hashes.digits(#notices))
   return {
     outcome = 'done', now = step.stamp, claims = slice.claims, answers = answers, notices = notices,
     more = slice.more or #notices == MOST_NOTICES, next_timer = next_timer,
+    held_back = record.floor and slice.left,
+    replicas = record.any and facts.replicas ~= '0' and server.replicas_to_confirm(step),
+    era = facts.era, runs = record.runs, newcomers = newcomers, testify_after = must_testify and request.heard,
   }
 end)

@@ -1,7 +1,7 @@
 #!lua flags=allow-oom
 -- Renews the leases of a worker's runners, fires due timers, and says what else wants doing, so that an
 -- idle worker needs no other command.
--- In:  runners, lease, trouble (why the worker can't work, or '').
+-- In:  runners, lease, trouble (why the worker can't work, or ''), renewed_at (the last time, if any).
 -- Out: now, next_timer, and
 --   retired     those of the runners that are members no more
 --   noticed     those that have notices
@@ -32,6 +32,8 @@ local function count_suspects(own_pools)
 end
 
 return steps.write(function(step, request)
+  require('server').count_replicas(step)
+  if request.renewed_at then require('doubt').hear_worker(step, request.renewed_at, request.lease) end
   local reply = {now = step.stamp, next_timer = due.fire(step), retired = {}, noticed = {}}
   local own_pools = {}
   for _, id in ipairs(request.runners) do

@@ -1,0 +1,171 @@
+-- Keeps a call that may not repeat from running twice, when Redis may have lost writes.
+--
+-- Such a loss opens an inquiry, during which no such call starts. Runners are its witnesses: each says what
+-- it began, and which runners it saw join, since the last exchange that Redis still knows of.
+--   * If every runner that Redis lists or that a witness names testifies in full, the calls that none began
+--     go on.
+--   * Otherwise `doubt_turn` is raised, and those of every batch up to that turn end as `lost`.
+-- Either way, a call that a witness began is lost, and approvals up to `doubt_order` are marked.
+--
+-- A runner that nobody saw join could run a call unseen. So a newcomer takes no such call of a batch older
+-- than itself, until an earlier runner has heard of it.
+local steps = require('steps')
+local hashes = require('hashes')
+local batches = require('batches')
+local runners = require('runners')
+local server = require('server')
+local timers = require('timers')
+local turns = require('turns')
+
+local doubt = {}
+
+-- The runners that have yet to testify, and those that have.
+local AWAITED, TESTIFIED = steps.PREFIX .. 'witnesses-awaited', steps.PREFIX .. 'witnesses-heard'
+local APPROVAL_COUNTER = steps.PREFIX .. 'approval-turn'
+local INQUIRY_MS = 10000
+-- A worker renews its lease at least this often.
+local RENEWAL_MS = 3000
+
+local function load_inquiry()
+  local inquiry = redis.call('HGET', server.KEY, 'inquiry')
+  return inquiry and cjson.decode(inquiry) or nil
+end
+
+local function notify_runners(step, kind)
+  local ids = redis.call('ZRANGE', runners.LEASES, 0, -1)
+  for _, id in ipairs(ids) do runners.notify(step, id, {kind = kind}) end
+  return ids
+end
+
+-- `finding` is 'nothing_lost', 'all_known' or 'unknown'.
+local function close(step, inquiry, finding)
+  if finding ~= 'nothing_lost' then redis.call('HSET', server.KEY, 'doubt_order', inquiry.order) end
+  if finding == 'unknown' then redis.call('HSET', server.KEY, 'doubt_turn', inquiry.turn) end
+  redis.call('HDEL', server.KEY, 'inquiry')
+  redis.call('DEL', AWAITED, TESTIFIED)
+  timers.clear('inquiry', 'open')
+  notify_runners(step, 'work')
+end
+
+function doubt.end_inquiry(step)
+  local inquiry = load_inquiry()
+  if inquiry then close(step, inquiry, 'unknown') end
+end
+
+function doubt.start_era(step)
+  redis.call('HSET', server.KEY, 'era', step.stamp .. '-' .. hashes.digits(turns.next(step)))
+end
+
+-- `inquiry` has `provable` if witnesses can account for every run. After a failover it has `heard_at` and
+-- `safe_until`: the old primary did nothing without this replica between those times.
+function doubt.open_inquiry(step, inquiry)
+  doubt.end_inquiry(step)
+  doubt.start_era(step)
+  inquiry.turn = turns.next(step)
+  inquiry.order = redis.call('GET', APPROVAL_COUNTER) or '0'
+  local witnesses = notify_runners(step, 'testify')
+  if #witnesses == 0 then return close(step, inquiry, 'unknown') end
+  for _, id in ipairs(witnesses) do redis.call('SADD', AWAITED, id) end
+  redis.call('HSET', server.KEY, 'inquiry', cjson.encode(inquiry))
+  timers.set('inquiry', 'open', step.now + INQUIRY_MS)
+end
+
+local function spoil(inquiry)
+  inquiry.provable = false
+  redis.call('HSET', server.KEY, 'inquiry', cjson.encode(inquiry))
+end
+
+-- A worker says when it last renewed its lease.
+function doubt.hear_worker(step, renewed_at, lease)
+  local inquiry = load_inquiry()
+  if not inquiry then return end
+  if inquiry.safe_until and renewed_at >= inquiry.heard_at - RENEWAL_MS and renewed_at < inquiry.safe_until then
+    close(step, inquiry, 'nothing_lost')
+  elseif step.now - renewed_at >= lease then
+    spoil(inquiry) -- It may have been given up for dead, and then not told of those who joined.
+  end
+end
+
+-- `run` is what `describe_run` gave.
+function doubt.note_run(step, run)
+  local batch, retention = batches.load(run.batch), require('retention')
+  if run.unique then retention.spend(step, run.unique, run.unique_for) end
+  if not batch then
+    redis.call('HSET', server.KEY, 'has_lost_batches', '1')
+    return retention.spend(step, run.key or run.batch)
+  end
+  for _, index in ipairs(run.indexes) do
+    if redis.call('HEXISTS', batch.hash, 'call:' .. index) == 1 then
+      redis.call('HSET', batch.hash, 'witnessed:' .. index, '1', 'has_witnessed', '1', 'began', '1')
+    end
+  end
+end
+
+-- A runner has told all that it knows. `complete` is false if it can't answer for the whole time.
+function doubt.note_witness(step, runner, complete, others)
+  local inquiry = load_inquiry()
+  if not inquiry then return end
+  if not complete then spoil(inquiry) end
+  redis.call('SADD', TESTIFIED, runner)
+  redis.call('SREM', AWAITED, runner)
+  for _, other in ipairs(others) do
+    if redis.call('SISMEMBER', TESTIFIED, other) == 0 then redis.call('SADD', AWAITED, other) end
+  end
+  if redis.call('EXISTS', AWAITED) == 0 then close(step, inquiry, inquiry.provable and 'all_known' or 'unknown') end
+end
+
+-- What a runner remembers of calls that begin, and gives back as a witness.
+function doubt.describe_run(batch, indexes)
+  return {batch = batch.id, indexes = indexes, key = batch.key or nil}
+end
+
+function doubt.add_newcomer(step, runner)
+  if server.load().durable then return end
+  notify_runners(step, 'newcomer')
+  redis.call('ZADD', runners.NEWCOMERS, turns.next(step), runner)
+end
+
+-- The runner has heard of `known`. Returns the newcomers that it has yet to hear of or, if it is still one
+-- itself, nil and the turn at which it joined.
+function doubt.meet_newcomers(step, runner, known)
+  local newcomers = redis.call('ZRANGE', runners.NEWCOMERS, '0', '-1')
+  if #newcomers == 0 then return nil end
+  local joined = redis.call('ZSCORE', runners.NEWCOMERS, runner)
+  if joined then
+    local is_first = newcomers[1] == runner and #newcomers == redis.call('ZCARD', runners.LEASES)
+    if not is_first then return nil, tonumber(joined) end
+    redis.call('ZREM', runners.NEWCOMERS, runner)
+  end
+  for _, id in ipairs(known) do
+    if redis.call('ZREM', runners.NEWCOMERS, id) == 1 then runners.notify(step, id, {kind = 'work'}) end
+  end
+  return redis.call('ZRANGE', runners.NEWCOMERS, '0', '-1')
+end
+
+-- Splits calls that may not repeat into those that may start and those that may not, with the `Cause`.
+function doubt.screen(step, facts, batch, indexes)
+  if (batch.key or facts.has_lost_batches) and require('retention').is_spent(step, batch.key or batch.id) then
+    return {}, indexes, 'sent_before'
+  end
+  local doubt_turn = tonumber(facts.doubt_turn or -1)
+  if batch.turn > doubt_turn and not batch.has_witnessed then return indexes, {} end
+  local sure, unsure = {}, {}
+  for _, index in ipairs(indexes) do
+    local witnessed, confirmed = unpack(redis.call('HMGET', batch.hash, 'witnessed:' .. index, 'confirmed:' .. index))
+    table.insert(not witnessed and tonumber(confirmed or batch.turn) > doubt_turn and sure or unsure, index)
+  end
+  return sure, unsure, 'doubt'
+end
+
+-- Approvals with an `order` up to this were requested before Redis may have lost their decisions.
+function doubt.last_doubted_order()
+  local inquiry = load_inquiry()
+  return tonumber(inquiry and inquiry.order or redis.call('HGET', server.KEY, 'doubt_order') or 0)
+end
+
+-- A person has confirmed that the call of such an approval has not run.
+function doubt.confirm_call(step, batch_id, index)
+  redis.call('HSET', batches.key(batch_id), 'confirmed:' .. index, turns.next(step))
+end
+
+return doubt

@@ -1,0 +1,131 @@
+-- `unique_by`: calls with the same unique values share one run. The first call takes the values, and a repeat
+-- waits for it, off any runner, and then gets its result.
+--
+-- The values' record is a hash: the first's `call`, its `fingerprint` (arguments and identity), `began`, and once
+-- it has ended `expires` and its opaque `result`.
+local steps = require('steps')
+local hashes = require('hashes')
+local batches = require('batches')
+local calls = require('calls')
+local timers = require('timers')
+
+local unique = {}
+
+local UNIQUE, OF_IDENTITY = steps.PREFIX .. 'unique:', steps.PREFIX .. 'unique-of:'
+-- The repeats that wait for a call, and the results that are being handed to them, by that call's name.
+local REPEATS, HANDING = steps.PREFIX .. 'repeats:', steps.PREFIX .. 'repeats-results'
+local HANDING_COST, BYTES_AN_EFFORT = 2, 8192
+
+function unique.forget(_, values)
+  local identity = redis.call('HGET', UNIQUE .. values, 'identity')
+  if identity then redis.call('SREM', OF_IDENTITY .. identity, values) end
+  redis.call('DEL', UNIQUE .. values)
+  timers.clear_expiry('unique', values)
+end
+
+-- With no `result`, each repeat tries to take the values itself.
+local function release_repeats(step, name, result)
+  if redis.call('EXISTS', REPEATS .. name) == 0 then return end
+  if result then redis.call('HSET', HANDING, name, result) end
+  timers.set('repeats', name, step.now)
+end
+
+function unique.requeue_repeats(step, name)
+  local result = redis.call('HGET', HANDING, name)
+  repeat
+    local waiting = redis.call('LPOP', REPEATS .. name)
+    if not waiting then return redis.call('HDEL', HANDING, name) end
+    local batch_id, index = calls.split(waiting)
+    local state = calls.state(batch_id, index)
+    if state and state.first == name then
+      if result then redis.call('HSET', batches.key(batch_id), 'first:' .. index, name, 'copy:' .. index, result) end
+      calls.requeue(step, batch_id, index, state.lane)
+    end
+    step.effort = step.effort - HANDING_COST - #(result or '') / BYTES_AN_EFFORT
+  until step.effort <= 0
+  timers.set('repeats', name, step.now)
+end
+
+local function take(step, batch, index, report)
+  local name, earlier = calls.name(batch.id, index), redis.call('HGET', batch.hash, 'unique:' .. index)
+  if earlier then -- An approver's edit has changed the values.
+    unique.forget(step, earlier)
+    release_repeats(step, name)
+  end
+  redis.call('HSET', UNIQUE .. report.values, 'call', name, 'fingerprint', report.fingerprint, 'period', report.period)
+  redis.call('HSET', batch.hash, 'unique:' .. index, report.values)
+end
+
+local function find(step, values)
+  local record = hashes.get(UNIQUE .. values, {'call', 'fingerprint', 'expires'})
+  if record.expires and tonumber(record.expires) <= step.now then return unique.forget(step, values) end
+  return record.call and record or nil
+end
+
+-- `report` is a `Reserve` of reports.py. Returns the `Answer` and, if the call must end here, why.
+function unique.reserve(step, batch, index, lane, report)
+  redis.call('HSET', batch.hash, 'has_unique', '1')
+  local first, copy = unpack(redis.call('HMGET', batch.hash, 'first:' .. index, 'copy:' .. index))
+  if first then return {verdict = 'duplicate', first = first, result = steps.attach(step, copy)} end
+  local record = find(step, report.values)
+  if not record then
+    if require('retention').is_spent(step, report.values) then
+      return {verdict = 'ended'}, {status = 'lost', cause = 'doubt'}
+    end
+    take(step, batch, index, report)
+    return {verdict = 'go'}
+  end
+  if record.call == calls.name(batch.id, index) then return {verdict = 'go'} end
+  local result = record.expires and redis.call('HGET', UNIQUE .. report.values, 'result')
+  if record.fingerprint ~= report.fingerprint or (record.expires and not result) then
+    return {verdict = 'ended'}, {status = 'invalid', cause = 'not_unique', reason = report.refusal}
+  end
+  if result then return {verdict = 'duplicate', first = record.call, result = steps.attach(step, result)} end
+  calls.set_state(batch.id, index, {state = 'awaiting_first', first = record.call, lane = lane})
+  redis.call('RPUSH', REPEATS .. record.call, calls.name(batch.id, index))
+  return {verdict = 'wait'}
+end
+
+-- The call's body begins. Adds its values to `run`, which a witness remembers.
+function unique.note_begun(batch, index, run)
+  local values = redis.call('HGET', batch.hash, 'unique:' .. index)
+  if not values then return end
+  redis.call('HSET', UNIQUE .. values, 'began', '1')
+  run.unique, run.unique_for = values, tonumber(redis.call('HGET', UNIQUE .. values, 'period'))
+end
+
+-- `results` is as settling.settle takes it. A runner reports each such call alone.
+function unique.settle(step, batch, results)
+  for position, values in ipairs(batches.values(batch, 'unique:', results.indexes)) do
+    local index = results.indexes[position]
+    redis.call('HDEL', batch.hash, 'unique:' .. index, 'first:' .. index, 'copy:' .. index)
+    if values then
+      local record = hashes.get(UNIQUE .. values, {'began', 'period'})
+      local result = results.each and results.each[position] or results.chunk
+      local is_free = results.status ~= 'lost' and (results.frees or not record.began)
+      if is_free then
+        unique.forget(step, values)
+      else
+        redis.call('HSET', UNIQUE .. values, 'result', result, 'expires', step.now + record.period)
+        timers.set_expiry(step, 'unique', values, step.now + record.period)
+        if batch.identity then
+          redis.call('HSET', UNIQUE .. values, 'identity', batch.identity)
+          redis.call('SADD', OF_IDENTITY .. batch.identity, values)
+        end
+      end
+      -- That another batch was cancelled is no answer to a repeat.
+      local answers_repeats = not (is_free and results.status == 'cancelled')
+      release_repeats(step, calls.name(batch.id, index), answers_repeats and result)
+    end
+  end
+end
+
+-- Removes a page of the results that are kept for an identity. The values stay taken. Returns whether any remain.
+function unique.erase(identity, most)
+  for _, values in ipairs(redis.call('SPOP', OF_IDENTITY .. identity, most)) do
+    redis.call('HDEL', UNIQUE .. values, 'result', 'identity')
+  end
+  return redis.call('EXISTS', OF_IDENTITY .. identity) == 1
+end
+
+return unique

@@ -1,0 +1,63 @@
+#!lua flags=allow-oom
+-- The first script on every connection. It notices that the ledger is on another server than before, or on
+-- one that has restarted, and opens an inquiry unless no write can have been lost.
+-- In:  a `ServerFacts` of greeting.py.
+-- Out: nothing.
+local steps = require('steps')
+local hashes = require('hashes')
+local doubt = require('doubt')
+local server = require('server')
+
+-- Two servers' clocks differ a little, and a server's uptime is given in whole seconds.
+local SAFE_SHARE, UPTIME_ERROR_MS = 0.8, 1000
+local FIELDS = {'run_id', 'node', 'durable', 'replicas', 'replica_wait', 'heard_at', 'short_since', 'short_at'}
+
+-- The old primary gives up on a replica only after `replica_wait`, so it did nothing alone before this time.
+local function safe_until(old)
+  local heard_at = tonumber(old.heard_at)
+  local was_short = old.short_at and heard_at - old.short_at < server.OUTAGE_GAP_MS
+  return (was_short and tonumber(old.short_since) or heard_at) + math.floor(SAFE_SHARE * old.replica_wait)
+end
+
+-- Returns how many replicas to wait for from now on.
+local function judge_change(step, old, new)
+  local replicas = tonumber(old.replicas)
+  local was_running = step.now - new.uptime + UPTIME_ERROR_MS < tonumber(old.heard_at)
+  local promoted = new.followed_another and was_running
+  if not new.followed_another and new.node and new.node ~= old.node then
+    return new.replicas -- A Cluster has moved the slot, which loses nothing.
+  elseif not new.followed_another and old.durable and new.has_log then
+    return replicas -- It restarted from a log that had every write.
+  elseif not (promoted and replicas > 0) then
+    doubt.open_inquiry(step, {provable = not old.durable})
+    return new.replicas
+  elseif step.now < safe_until(old) then
+    doubt.start_era(step)
+  else
+    doubt.open_inquiry(step, {
+      provable = not old.durable, heard_at = tonumber(old.heard_at), safe_until = safe_until(old),
+    })
+  end
+  return replicas - 1
+end
+
+local function set_flag(field, value)
+  if value then redis.call('HSET', server.KEY, field, '1') else redis.call('HDEL', server.KEY, field) end
+end
+
+return steps.write(function(step, new)
+  local old = hashes.get(server.KEY, FIELDS)
+  -- A client that may not ask the server about itself knows no better than those that came before.
+  if old.run_id and new.run_id == '' then return end
+  local replicas = tonumber(old.replicas or 0)
+  if not old.run_id then
+    doubt.start_era(step)
+  elseif new.run_id ~= old.run_id and old.run_id ~= '' then
+    replicas = judge_change(step, old, new)
+    redis.call('HDEL', server.KEY, 'short_since', 'short_at')
+  end
+  redis.call('HSET', server.KEY, 'run_id', new.run_id, 'node', new.node or '', 'heard_at', step.stamp,
+    'replicas', new.can_wait and math.max(replicas, new.replicas) or 0, 'replica_wait', new.replica_wait)
+  if new.fsync or not new.has_log then set_flag('durable', new.fsync == 'always') end
+  set_flag('can_wait', new.can_wait)
+end)
