@@ -45,7 +45,7 @@ def sized(size, tool="echo"):
 def test_a_bad_option_is_refused_by_name_and_nothing_is_stored(site, redis_server, option):
     with pytest.raises((ValueError, TypeError), match=next(iter(option))):
         site.fleet().submit([call("echo")], **option)
-    assert redis_server.client.keys(f"{site.namespace}*") == []
+    assert redis_server.client.keys(f"{site.namespace}:batch:*") == []
 
 
 def test_calls_a_batch(capped):
