@@ -5,14 +5,17 @@ from toolfleet_broker.client.approval import Approval as Approval
 from toolfleet_broker.client.batch import AsyncBatch as AsyncBatch
 from toolfleet_broker.client.sync import Batch as Batch
 from toolfleet_broker.errors import ApprovalConflict as ApprovalConflict
+from toolfleet_broker.errors import ApprovalForbidden as ApprovalForbidden
 from toolfleet_broker.errors import ApprovalNotFound as ApprovalNotFound
 from toolfleet_broker.errors import BatchNotFound as BatchNotFound
 from toolfleet_broker.errors import BatchTooLarge as BatchTooLarge
+from toolfleet_broker.errors import BatchUnfinished as BatchUnfinished
 from toolfleet_broker.errors import FleetFull as FleetFull
 from toolfleet_broker.errors import FleetUnavailable as FleetUnavailable
 from toolfleet_broker.errors import FormatTooNew as FormatTooNew
 from toolfleet_broker.errors import InvalidEdit as InvalidEdit
 from toolfleet_broker.errors import KeyConflict as KeyConflict
+from toolfleet_broker.errors import PermissionNotFound as PermissionNotFound
 from toolfleet_broker.monitor.batch_status import BatchStatus as BatchStatus
 from toolfleet_broker.monitor.fleet_status import FleetStatus as FleetStatus
 from toolfleet_registry.context import RunContext as RunContext
@@ -45,4 +48,7 @@ from toolfleet_registry.tools.function import FunctionTool as FunctionTool
 from toolfleet_registry.tools.function import tool as tool
 from toolfleet_registry.tools.registry import Registry as Registry
 from toolfleet_registry.tools.registry import coerce_tools as coerce_tools
+from toolfleet_registry.tools.verdicts import ApprovalTerms as ApprovalTerms
+from toolfleet_registry.tools.verdicts import Deny as Deny
+from toolfleet_registry.tools.verdicts import Pause as Pause
 from toolfleet_worker.celery.app import celery_app as celery_app

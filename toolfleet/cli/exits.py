@@ -13,6 +13,8 @@ class Exit(IntEnum):
     NOT_FOUND = 4
     CONFLICT = 5
     STILL_RUNNING = 6
+    FORBIDDEN = 7
+    """This person may not decide the approval."""
 
 
 def exit_code_for(error: Exception) -> Exit | None:
@@ -22,8 +24,9 @@ def exit_code_for(error: Exception) -> Exit | None:
 
     kinds: tuple[tuple[tuple[type[Exception], ...], Exit], ...] = (
         ((errors.FleetUnavailable, errors.FleetFull, errors.FormatTooNew), Exit.UNAVAILABLE),
-        ((errors.BatchNotFound, errors.ApprovalNotFound), Exit.NOT_FOUND),
-        ((errors.ApprovalConflict, errors.KeyConflict), Exit.CONFLICT),
+        ((errors.BatchNotFound, errors.ApprovalNotFound, errors.PermissionNotFound), Exit.NOT_FOUND),
+        ((errors.ApprovalConflict, errors.KeyConflict, errors.BatchUnfinished), Exit.CONFLICT),
+        ((errors.ApprovalForbidden,), Exit.FORBIDDEN),
         ((TimeoutError,), Exit.STILL_RUNNING),
         ((ToolfleetError, ValueError, OSError), Exit.BAD_INPUT),
     )
