@@ -173,7 +173,7 @@ class Reports:
         self._add(BodyEnded(call.batch, [str(call.index)], call.exchange))
 
     def take(self, with_large: bool = True) -> list[Report]:
-        """As many as one script should apply. Like results of one claim share a report."""
+        """As many as one script should apply. Like results of one batch share a report."""
         reports: list[Report] = []
         alike: dict[object, list[_Finished]] = {}
         count = taken = 0

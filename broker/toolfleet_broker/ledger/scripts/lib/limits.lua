@@ -76,8 +76,8 @@ function limits.unthrottle(step, bucket)
   timers.clear('unthrottle', bucket)
 end
 
-function limits.vacate(step, bucket, calls)
-  hashes.count(RUNNING, bucket, -calls)
+function limits.vacate(step, bucket)
+  hashes.count(RUNNING, bucket, -1)
   limits.unthrottle(step, bucket)
 end
 

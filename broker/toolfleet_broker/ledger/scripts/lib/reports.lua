@@ -89,37 +89,37 @@ local function read_claims(runner, list)
   return stored
 end
 
--- The claim that the report's calls share, or nil if the report does not pass the fence.
-local function standing_claim(stored, report)
-  local claim, encoded
-  for _, name in ipairs(report.names) do
+-- The claim of each of the report's calls, or nil if the report does not pass the fence. Only results share a
+-- report, and their calls may be of several tools.
+local function standing_claims(stored, report)
+  local claims, claim, encoded = {}, nil, nil
+  for position, name in ipairs(report.names) do
     if not stored[name] then return nil end
     if stored[name] ~= encoded then
       encoded, claim = stored[name], cjson.decode(stored[name])
       if claim.exchange ~= report.exchange then return nil end
     end
+    claims[position] = claim
   end
-  return claim
+  return claims
 end
 
 local function hung_name(report)
   return report.names[1] .. ' ' .. report.exchange
 end
 
-local function leave_bucket(step, runner, report, bucket)
+local function leave_bucket(step, runner, report, name, bucket)
   local limits = require('limits')
   if report.hung then return redis.call('HSET', runners.hung_key(runner), hung_name(report), bucket) end
-  if not report.ran then
-    for _, name in ipairs(report.names) do limits.refund(bucket, name, report.exchange) end
-  end
-  limits.vacate(step, bucket, #report.names)
+  if not report.ran then limits.refund(bucket, name, report.exchange) end
+  limits.vacate(step, bucket)
 end
 
 local function end_hung(step, runner, report)
   local bucket = redis.call('HGET', runners.hung_key(runner), hung_name(report))
   if not bucket then return end
   redis.call('HDEL', runners.hung_key(runner), hung_name(report))
-  require('limits').vacate(step, bucket, 1)
+  require('limits').vacate(step, bucket)
 end
 
 local function is_revoked(batch, report)
@@ -149,12 +149,14 @@ function reports.apply(step, runner, list, record)
   if #list == 0 then return {} end
   local stored, ended, answers = read_claims(runner, list), {}, {}
   for _, report in ipairs(list) do
-    local claim = report.kind ~= 'body_ended' and standing_claim(stored, report)
+    local claims = report.kind ~= 'body_ended' and standing_claims(stored, report)
     if report.kind == 'body_ended' then end_hung(step, runner, report) end
-    local answer = claim and act(step, runner, record, report, claim)
-    if claim and (ENDS_CLAIM[report.kind] or (answer and TAKES_BACK[answer.verdict])) then
-      for _, name in ipairs(report.names) do stored[name], ended[#ended + 1] = false, name end
-      if claim.bucket then leave_bucket(step, runner, report, claim.bucket) end
+    local answer = claims and act(step, runner, record, report, claims[1])
+    if claims and (ENDS_CLAIM[report.kind] or (answer and TAKES_BACK[answer.verdict])) then
+      for position, name in ipairs(report.names) do
+        stored[name], ended[#ended + 1] = false, name
+        if claims[position].bucket then leave_bucket(step, runner, report, name, claims[position].bucket) end
+      end
     end
     if ASKS[report.kind] then
       answer = answer or {verdict = 'stop'}

@@ -49,7 +49,7 @@ function runners.retire(step, id, reserved)
   if redis.call('ZREM', runners.LEASES, id) == 0 then return end
   redis.call('ZREM', runners.NEWCOMERS, id)
   pools.remove_runner(redis.call('HGET', RUNNER .. id, 'pool'))
-  for _, bucket in pairs(hashes.all(HUNG .. id)) do require('limits').vacate(step, bucket, 1) end
+  for _, bucket in pairs(hashes.all(HUNG .. id)) do require('limits').vacate(step, bucket) end
   redis.call('DEL', RUNNER .. id, NOTICES .. id, HUNG .. id)
   if redis.call('EXISTS', CLAIMS .. id) == 1 then redis.call('ZADD', runners.RETIRED, step.now + reserved, id) end
 end
