@@ -9,6 +9,7 @@ from tests.tools import call
 ALLOWED = {
     "POST /v1/batches": "submit",
     "GET /v1/batches/{id}": "submit",
+    "DELETE /v1/batches/{id}": "submit",
     "GET /v1/batches/{id}/events": "submit",
     "POST /v1/batches/{id}/cancel": "submit operate",
     "GET /v1/batches/{id}/timeline": "submit approve operate",
@@ -60,8 +61,8 @@ def test_a_producer_neither_sees_nor_cancels_nor_collides_with_anothers_batch(ga
     other, batch = gateway.client("submit"), submit(producer, refund(), key="turn-1")
     approval_of(fleet, batch["id"])
     for batch_id in (batch["id"], fleet.run([]).batch_id):
-        for method, tail in (("GET", ""), ("GET", "/events"), ("GET", "/timeline"), ("POST", "/cancel")):
-            problem(other.request(method, f"/v1/batches/{batch_id}{tail}"), 404)
+        for route in (route for route in ALLOWED if "/batches/{id}" in route and "submit" in ALLOWED[route]):
+            problem(other.request(*route.replace("{id}", batch_id).split()), 404)
     assert submit(other, call("echo"), key="turn-1", wait=30)["id"] != batch["id"]
     assert desk.get(f"/v1/batches/{batch['id']}/timeline").json()["counts"] == {"awaiting_approval": 1}
 

@@ -161,3 +161,14 @@ def test_a_stream_that_has_given_done_is_a_204(producer):
     (done,) = events(producer.get(path, headers={"last-event-id": "1"}))
     assert done["event"] == "done"
     assert producer.get(path, headers={"last-event-id": done["id"]}).status_code == 204
+
+
+def test_only_a_finished_batch_is_deleted_and_its_key_still_repeats_nothing(producer, served, fleet):
+    paused = approval_of(fleet, submit(producer, refund())["id"])
+    problem(producer.delete(f"/v1/batches/{paused.batch_id}"), 409)
+    email = call("send_email", to="a")
+    path = f"/v1/batches/{submit(producer, email, key='turn-1', wait=30)['id']}"
+    assert producer.delete(path).status_code == 204
+    problem(producer.get(path), 404)
+    assert submit(producer, email, key="turn-1", wait=30)["done"]
+    assert served.entries("email") == ["email a"]

@@ -1,4 +1,4 @@
-"""The routes of a producer: submit, wait, stream and cancel."""
+"""The routes of a producer: submit, wait, stream, cancel and delete."""
 
 import asyncio
 import re
@@ -12,6 +12,7 @@ from toolfleet.gateway.batch_events import batch_events, wait_until_blocked
 from toolfleet.gateway.call_shapes import Calls
 from toolfleet.gateway.events import Events
 from toolfleet.gateway.operation import EVENTS, Operations, Request
+from toolfleet.gateway.operation import Text as Text
 from toolfleet.gateway.problems import Refusal
 from toolfleet_broker.client.batch import AsyncBatch
 from toolfleet_broker.client.options import OPTIONS, BatchOptions
@@ -25,7 +26,6 @@ from toolfleet_registry.results import Results, ToolResult
 
 operations = Operations()
 
-Text = Annotated[str, Meta(max_length=MAX_ID_LENGTH)]
 _KEY = "The same key again gives the first batch. Each token has keys of its own."
 _KEY_HEADER = {"type": "string", "minLength": 1, "maxLength": MAX_ID_LENGTH, "description": _KEY}
 _TRACE_HEADER = {"type": "string", "description": "W3C trace context. The calls' spans join this trace."}
@@ -156,6 +156,16 @@ async def cancel_batch(request: Request) -> Batch:
     return await _as_it_stands(request, batch, Wait())
 
 
+@operations.add("DELETE /v1/batches/{id}", "submit", problems=(409,))
+async def delete_batch(request: Request) -> None:
+    """Free a finished batch's results.
+
+    Its key is still remembered, so sending it again repeats no call that may not repeat.
+    """
+    batch, _ = await _find(request)
+    await batch.delete()
+
+
 def _callers_trace(request: Request) -> dict[str, str] | None:
     """A malformed trace context is ignored, as the W3C asks: it must not cost the caller its batch."""
     parent, state = request.header("traceparent"), request.header("tracestate")
@@ -180,11 +190,14 @@ async def _run(request: Request, submission: Submission, query: Wait) -> Batch:
         return await _wait(request, await submission.store(), query)
     try:
         async with request.long_wait():
-            return Batch.ended(await submission.run(query.wait))
+            results = await submission.run_if_new(query.wait)
     except TimeoutError:
         if not query.wait and not request.gateway.waits.closing:
             return Batch(submission.id, False, None, None, None)
-    return await _as_it_stands(request, request.fleet.batch(submission.id), query)
+        return await _as_it_stands(request, request.fleet.batch(submission.id), query)
+    if results is None:  # Its key named an earlier batch, or no call was left to run.
+        return await _wait(request, request.fleet.batch(submission.id), query)
+    return Batch.ended(results)
 
 
 async def _wait(request: Request, batch: AsyncBatch, query: Wait) -> Batch:

@@ -22,7 +22,7 @@ _PROBLEMS = {
     409: "It conflicts with what stands, such as another decision or a key's first batch.",
     413: "The request is past a limit. Nothing was stored.",
     422: "A parameter or field is wrong. `detail` names it.",
-    429: "A queue, this token's share of it, or Redis is full. Nothing was stored. Try again after `Retry-After`.",
+    429: "A queue, this token's share, or Redis is full. Nothing was stored. Retry after `Retry-After`.",
     503: "Redis or a worker is out of reach. Try again after `Retry-After`.",
 }
 _EVENT = {

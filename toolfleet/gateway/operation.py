@@ -2,8 +2,9 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, get_type_hints
+from typing import Annotated, Any, get_type_hints
 
+from msgspec import Meta
 from starlette.types import Receive
 
 from toolfleet.gateway.access import Access, Headers, bearer
@@ -11,10 +12,13 @@ from toolfleet.gateway.connections import UnsentAnswers
 from toolfleet.gateway.waits import LongWait, LongWaits
 from toolfleet_broker.client.fleet import AsyncFleet
 from toolfleet_broker.client.tokens import Scope, Token, Tokens
+from toolfleet_registry.limits import MAX_ID_LENGTH
 
 JSON, EVENTS, TEXT = "application/json", "text/event-stream", "text/plain"
 
 Handler = Callable[..., Awaitable[Any]]
+Text = Annotated[str, Meta(max_length=MAX_ID_LENGTH)]
+"""A name or an id in a request."""
 
 
 class Gateway:

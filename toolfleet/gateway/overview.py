@@ -4,9 +4,8 @@ from typing import Annotated, Any, Literal
 
 from msgspec import UNSET, Meta, Struct, UnsetType, convert
 
-from toolfleet.gateway.batches import Text
 from toolfleet.gateway.metrics import read_metrics
-from toolfleet.gateway.operation import TEXT, Operations, Request
+from toolfleet.gateway.operation import TEXT, Operations, Request, Text
 from toolfleet.gateway.problems import Refusal, out_of_reach
 from toolfleet_broker.client.options import check_text
 from toolfleet_broker.client.tokens import SCOPES, Token
