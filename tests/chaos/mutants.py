@@ -31,6 +31,25 @@ def no_recovery():
     rewrite("runners/retire", {"if not request.expired_before then": "if true then"})
 
 
+def no_doubt():
+    rewrite("lib/doubt", {"local doubt_turn = tonumber(facts.doubt_turn or -1)": "local doubt_turn = -1"})
+
+
+def no_word_of_newcomers():
+    rewrite("lib/doubt", {"for _, other in ipairs(others) do": "for _, other in ipairs({}) do"})
+
+
+def no_spent_keys():
+    rewrite(
+        "lib/retention",
+        {"return tonumber(redis.call('ZSCORE', SPENT, name) or 0) > step.now": "return false"},
+    )
+
+
+def no_replica_wait():
+    rewrite("lib/server", {"if not replicas or replicas == '0' then": "if true then"})
+
+
 def no_gate():
     from toolfleet_registry.execution import gate
 

@@ -218,5 +218,10 @@ class Ledger(RuleBasedStateMachine):
 def test_the_ledger_follows_the_model(redis_server):
     machine = seed(int(os.environ.get("CHAOS_SEED", 1)))(lambda: Ledger(redis_server))
     limits = {"max_examples": int(os.environ.get("CHAOS_EXAMPLES", 30)), "stateful_step_count": 60}
-    quiet = {"phases": [Phase.generate], "deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
+    quiet = {
+        "phases": [Phase.generate],
+        "deadline": None,
+        "database": None,
+        "suppress_health_check": list(HealthCheck),
+    }
     run_state_machine_as_test(machine, settings=settings(**limits, **quiet))

@@ -46,7 +46,7 @@ def test_closed_connections_and_forgotten_scripts_cost_nothing(rig, fault):
     rig.check()
 
 
-def test_a_full_redis_refuses_a_submit_whole_and_drains_what_it_accepted(rig):
+def test_a_full_redis_refuses_a_submit_whole_and_holds_back_claims_but_takes_results(rig):
     rig.worker()
     held = rig.hold("once", "unstarted", then=True)
     rig.load.start()
@@ -59,8 +59,10 @@ def test_a_full_redis_refuses_a_submit_whole_and_drains_what_it_accepted(rig):
             with pytest.raises(FleetFull, match="out of memory"):
                 rig.fleet.submit(calls)
         rig.release()
-        assert rig.statuses(held) + rig.statuses(waiting) == ["ok"] * 52
+        assert rig.statuses(held) == ["ok"] * 2
         rig.until(lambda: not rig.redis.client.keys("*:batch:*-then"), "the bodies to be sent")
+        assert rig.runs(waiting) <= 8
+    assert rig.statuses(waiting) == ["ok"] * 50
     rig.carry_on()
     rig.check()
     assert not rig.journal.find("start", [call["id"] for call in refused])
@@ -77,7 +79,7 @@ def test_a_full_redis_takes_decisions_but_refuses_an_edit(rig):
             first.approve(by="desk", arguments={"amount": 400})
         first.approve(by="desk")
         second.deny(by="desk")
-        assert [result.status for result in batch.wait(60)] == ["ok", "denied"]
+    assert [result.status for result in batch.wait(60)] == ["ok", "denied"]
     assert [entry.amount for entry in rig.journal.find("start")] == [501]
 
 
@@ -88,7 +90,10 @@ def test_a_worker_recovers_calls_while_redis_is_full(rig):
         rig.kill(victim)
         rig.worker()
         rig.release()
-        assert rig.statuses(held) == ["lost", "ok"]
+        rig.until(
+            lambda: rig.fleet.batch(held.id).status().counts == {"lost": 1, "queued": 1}, "the recovery"
+        )
+    assert rig.statuses(held) == ["lost", "ok"]
     rig.check()
 
 

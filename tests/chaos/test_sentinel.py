@@ -1,13 +1,14 @@
-"""Failover. Replication is asynchronous, so the new primary may lack the old one's last writes."""
+"""Failover. Replication is asynchronous, so what must not be undone waits for the replicas."""
 
 import subprocess
+import threading
+from collections import Counter
 
 import pytest
 
 from tests.chaos.proxy import Proxy
 from tests.chaos.rig import Rig
 from tests.processes import RedisServer, wait_until
-from toolfleet import BatchNotFound
 
 
 class Sentinel(RedisServer):
@@ -88,44 +89,91 @@ def test_the_fleet_carries_on_through_a_failover(rig):
     rig.check()
 
 
-def test_everything_leaves_a_primary_that_is_demoted_but_still_up(rig):
+def test_a_planned_failover_under_load_repeats_nothing_and_loses_no_batch(rig):
     worker, old = rig.worker(), rig.redis
-    assert rig.statuses(rig.load.send([rig.load.call("once")])) == ["ok"]
-    replicate(rig)
+    rig.load.start(rate=300)
+    rig.carry_on()
+    rig.harmed.add(worker.pid)  # What it reports to the old primary in the last moment is lost.
     rig.sentinel.client.sentinel_failover("main")
     rig.until(lambda: old.client.info()["role"] == "slave", "the demotion")
     rig.redis = rig.replica
-    rig.harmed.add(worker.pid)
-    rig.load.start()
     rig.carry_on()
     assert rig.fleet.signature(rig.load.call("once")).delay().get(timeout=60)["status"] == "ok"
-    rig.check()
+    assert rig.problems().keys() <= {"wrong", "bodies"}  # A reader may have seen a result that was then lost.
     assert worker.process.poll() is None
 
 
-def test_an_approval_whose_decision_the_replica_never_got_is_asked_again(rig):
-    rig.worker()
-    batch = rig.fleet.submit([rig.load.call("gated", amount=502)])
-    (approval,) = rig.until(rig.fleet.approvals.pending, "the approval")
-    stop_replicating(rig)
-    approval.approve(by="desk")
-    assert batch.wait(30)[0].ok
-    fail_over(rig)
-    patient = rig.site.fleet(connect_timeout=30)
-    (again,) = patient.approvals.pending()
-    again.approve(by="desk")
-    assert (again.id, patient.batch(batch.id).wait(60)[0].status) == (approval.id, "ok")
-    assert len(rig.journal.find("start")) == 2
+def in_background(work):
+    done = []
+    threading.Thread(target=lambda: done.append(work()), daemon=True).start()
+    return done
 
 
-def test_a_batch_that_the_replica_never_got_is_an_error_for_its_waiter(rig):
+def is_short_of_a_replica(rig):
+    return rig.redis.client.hexists(f"{rig.prefix}server", "short_at")
+
+
+def test_a_submit_returns_only_once_a_failover_can_not_undo_it(rig):
     rig.worker()
+    patient, call = rig.site.fleet(connect_timeout=30), rig.load.call("once")
     stop_replicating(rig)
-    gone = rig.hold("once", "again")
+    submitted = in_background(lambda: patient.submit([call]))
+    rig.until(lambda: rig.redis.client.keys("*:batch:*") and is_short_of_a_replica(rig), "the submit")
+    assert not submitted and not rig.journal.find("start")
     fail_over(rig)
-    rig.until(lambda: gone.ended, "the waiter to notice")
-    assert isinstance(gone.error, BatchNotFound)
-    assert rig.statuses(rig.load.send([rig.load.call("once")])) == ["ok"]
+    (batch,) = rig.until(lambda: submitted, "the submit to return")
+    assert (batch.wait(60)[0].status, len(rig.journal.find("start"))) == ("ok", 1)
+
+
+def claim_what_the_replica_never_hears_of(rig, mutant=None):
+    """Returns each call's starts. Only the idempotent one may start while the replica is cut off."""
+    rig.worker(mutant, concurrency=2, runners=1)
+    first_latch = rig.site.folder / "first"
+    rig.fleet.submit([rig.load.call("again", until=str(first_latch)) for _ in range(2)])
+    rig.until(lambda: len(rig.journal.find("start")) == 2, "the slots to fill")
+    calls = [rig.load.call("once"), rig.load.call("again")]
+    batch = rig.fleet.submit(calls)
+    stop_replicating(rig)
+    first_latch.touch()
+    rig.until(lambda: rig.journal.find("end", [calls[1]["id"]]), "the idempotent call")
+    fail_over(rig)
+    assert [result.status for result in rig.site.fleet(connect_timeout=30).batch(batch.id).wait(60)] == [
+        "ok"
+    ] * 2
+    starts = Counter(entry.call for entry in rig.journal.find("start"))
+    return [starts[call["id"]] for call in calls]
+
+
+def test_a_call_that_may_not_repeat_starts_only_once_the_replica_knows(rig):
+    assert claim_what_the_replica_never_hears_of(rig) == [1, 2]
+
+
+def test_without_that_wait_it_runs_twice(rig):
+    worker = rig.worker("no_replica_wait", concurrency=1, runners=1)
+    rig.hold("again")
+    call = rig.load.call("once")
+    rig.fleet.submit([call])
+    stop_replicating(rig)
+    rig.release()
+    rig.until(lambda: rig.journal.find("end", [call["id"]]), "the first run")
+    rig.kill(worker)
+    fail_over(rig)
+    rig.worker(runners=1)
+    rig.until(lambda: len(rig.journal.find("start", [call["id"]])) == 2, "the second run")
+
+
+def test_the_fleet_goes_on_without_a_replica_that_stays_down_and_does_not_trust_it_later(rig):
+    worker = rig.worker(replica_wait=1, concurrency=1, runners=1)
+    fleet, call = rig.site.fleet(replica_wait=1, connect_timeout=30), rig.load.call("once")
+    fleet.submit([rig.load.call("again", until=rig.latch)])
+    batch = fleet.submit([call])
+    stop_replicating(rig)
+    rig.release()
+    assert batch.wait(60)[0].ok and fleet.run([rig.load.call("once")])[0].ok
+    rig.kill(worker)
+    fail_over(rig)
+    rig.worker(replica_wait=1, runners=1)
+    assert (batch.wait(60)[0].status, len(rig.journal.find("start", [call["id"]]))) == ("lost", 1)
 
 
 def test_a_call_whose_result_the_replica_never_got_still_ends(rig):
@@ -140,23 +188,6 @@ def test_a_call_whose_result_the_replica_never_got_still_ends(rig):
     fail_over(rig)
     other_latch.touch()
     assert [result.status for result in batch.wait(30 + rig.lease)] == ["ok", "ok"]
-
-
-def test_a_call_whose_claim_the_replica_never_got_runs_again_and_ends(rig):
-    worker = rig.worker(concurrency=2)
-    first_latch = rig.site.folder / "first"
-    rig.fleet.submit([rig.load.call("again", until=str(first_latch)) for _ in range(2)])
-    rig.until(lambda: len(rig.journal.find("start")) == 2, "the slots to fill")
-    call = rig.load.call("once", until=rig.latch)
-    batch = rig.fleet.submit([call])
-    stop_replicating(rig)
-    first_latch.touch()
-    rig.until(lambda: rig.journal.find("start", [call["id"]]), "the claim")
-    fail_over(rig)
-    rig.until(lambda: len(rig.journal.find("start", [call["id"]])) == 2, "the second run")
-    rig.release()
-    assert [result.status for result in batch.wait(30 + rig.lease)] == ["ok"]
-    assert worker.process.poll() is None
 
 
 def test_a_reader_that_saw_results_the_replica_never_got_still_gets_one_for_each_call(rig):

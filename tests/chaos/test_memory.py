@@ -1,0 +1,74 @@
+"""A Redis that fills up stays within its bounds, drops nothing, and still obeys its operator."""
+
+import re
+
+import pytest
+
+from tests.chaos.rig import Rig
+from tests.processes import RedisServer
+from toolfleet import FleetFull
+from toolfleet_broker.client.background import wait_for
+
+MIB = 1 << 20
+TOOLS = """
+import asyncio, pathlib
+from tests.tools import note
+
+async def large(ctx, until: str):
+    note(f"start large{ctx.index} 1 0 0")
+    while not pathlib.Path(until).exists():
+        await asyncio.sleep(0.05)
+    return "x" * 1_000_000
+
+async def small():
+    return 1
+
+registry = [large, small]
+"""
+
+
+def fill_past_maxmemory(rig, calls, most):
+    """Has every call return 1 MB at once. Returns their batch and the worker, once that holds back."""
+    (rig.site.folder / "large.py").write_text(TOOLS)
+    worker = rig.site.worker("large:registry")
+    kept = rig.fleet.run([{"name": "small"}], key="kept")
+    batch = rig.fleet.submit([{"name": "large", "arguments": {"until": rig.latch}}] * calls)
+    rig.until(lambda: len(rig.journal.find("start")) == calls, "the starts")
+    queued = rig.fleet.submit([{"name": "small"}], deadline=600, approver="pause")
+    rig.release()
+    rig.until(lambda: rig.redis.client.info("memory")["used_memory"] > 1.2 * most, "Redis to fill")
+    return worker, batch, queued, kept
+
+
+def redis_with(folder, most):
+    return RedisServer(folder / "redis", "--maxmemory", most, "--maxmemory-policy", "volatile-lru")
+
+
+def test_results_wait_with_their_worker_until_there_is_room(tmp_path):
+    most = 32 * MIB
+    with Rig(tmp_path, redis=redis_with(tmp_path, most)) as rig:
+        _, batch, queued, kept = fill_past_maxmemory(rig, 120, most)
+        with pytest.raises(FleetFull, match="out of memory"):
+            rig.fleet.submit([{"name": "small"}])
+
+        async def explain():
+            return (await rig.fleet.aio.ledger.server.memory()).explain()
+
+        assert re.search(rf"hold back.*largest batches are {batch.id} \(\d\d", wait_for(explain()))
+        queued.cancel()
+        assert queued.wait(30)[0].status == "cancelled"
+        assert list(rig.fleet.batch(kept.batch_id).wait(30)) == list(kept)
+        assert not wait_for(batch.aio.summary()).done
+        assert rig.redis.client.info("memory")["used_memory_peak"] < 1.5 * most
+
+        rig.redis.client.config_set("maxmemory", 0)
+        assert {(result.status, len(result.value)) for result in batch.wait(90)} == {("ok", 1_000_000)}
+        assert len(rig.journal.find("start")) == 120
+
+
+def test_a_batch_that_can_not_fit_is_refused_at_once(tmp_path):
+    with Rig(tmp_path, redis=redis_with(tmp_path, 10 * MIB)) as rig:
+        with pytest.raises(FleetFull):
+            rig.fleet.submit([{"name": "echo", "arguments": {"value": "x" * 1_000_000}}] * 12)
+        assert rig.redis.client.info("stats")["total_net_input_bytes"] < 13 * MIB
+        assert not rig.redis.client.keys("*staging*")

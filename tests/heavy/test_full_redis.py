@@ -1,0 +1,22 @@
+"""1,500 results of 1 MB each, for a Redis of 256 MB."""
+
+from tests.chaos.rig import Rig
+from tests.chaos.test_memory import MIB, fill_past_maxmemory, redis_with
+from toolfleet_broker.client.background import wait_for
+
+
+def peak_memory(process):
+    with open(f"/proc/{process.pid}/status") as status:
+        return 1024 * next(int(line.split()[1]) for line in status if line.startswith("VmHWM"))
+
+
+def test_redis_and_the_worker_stay_within_their_bounds(tmp_path):
+    most = 256 * MIB
+    with Rig(tmp_path, redis=redis_with(tmp_path, most)) as rig:
+        worker, batch, _, _ = fill_past_maxmemory(rig, 1500, most)
+        batch.cancel()
+        wait_for(batch.aio.delete())
+        rig.until(lambda: rig.fleet.status().workers[0].running == 0, "the worker to report")
+        assert rig.fleet.run([{"name": "small"}])[0].ok
+        assert rig.redis.client.info("memory")["used_memory_peak"] < 1.5 * most
+        assert max(map(peak_memory, worker.processes())) < 300 * MIB
