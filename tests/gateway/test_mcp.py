@@ -1,12 +1,13 @@
 import asyncio
-from contextlib import asynccontextmanager
+import signal
+from contextlib import AsyncExitStack, asynccontextmanager
 
 import httpx2
 import pytest
 from mcp import Client, MCPError
 from mcp.client.streamable_http import streamable_http_client
 
-from tests.gateway.gateways import refund
+from tests.gateway.gateways import Gateway, refund
 from tests.processes import wait_until
 
 pytestmark = pytest.mark.parametrize("mode", ["legacy", "auto"])
@@ -38,3 +39,23 @@ async def test_a_revocation_ends_a_waiting_call(gateway, producer, fleet, mode):
         with pytest.raises(MCPError):
             await calling
     assert fleet.batch(approval.batch_id).wait(30)[0].status == "cancelled"
+
+
+async def test_a_stopping_gateway_ends_its_notice_streams_and_keeps_the_approval(
+    served, gateway, fleet, mode
+):
+    first = Gateway(served, mcp_approval_wait=0.001)
+    producer = first.client("submit")
+    async with connect(first, producer, mode) as client, AsyncExitStack() as stack:
+        if mode == "auto":
+            await stack.enter_async_context(client.listen(tools_list_changed=True))
+        waiting = await client.call_tool(**refund())
+        assert await asyncio.to_thread(first.process.stop) in (0, -signal.SIGTERM)
+    first.close_clients()
+    assert "waiting for approval" in waiting.content[0].text
+    assert '"level": "error"' not in first.process.log
+    (approval,) = fleet.approvals.pending()
+    approval.approve(by="desk")
+    async with connect(gateway, producer, mode) as client:
+        assert (await client.call_tool(**refund())).content[0].text == "refunded 250"
+    assert served.entries("refund") == ["refund A-1 250"]

@@ -49,13 +49,13 @@ async def _serve(identity: str | None, tools: str | None, url: str | None, names
     async with AsyncExitStack() as stack:
         opening = AsyncFleet.local(load_tools(tools)) if tools else AsyncFleet(url, namespace=namespace)
         fleet = await stack.enter_async_context(opening)
-        server = FleetServer(fleet, identity).server
+        server = FleetServer(fleet, identity)
         async with stdio_server(stdout=wire) as (reading, writing):
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(_stop_on_signal, tasks.cancel_scope, received)
                 if tools:
                     tasks.start_soon(_deny_all, fleet)
-                await server.run(reading, writing, server.create_initialization_options())
+                await server.run(reading, writing)
                 tasks.cancel_scope.cancel()
             if received:  # The calls are cancelled by now, and the SDK's reader would wait for another line.
                 await stack.aclose()

@@ -1,60 +1,18 @@
 import asyncio
 import json
 import signal
-import socket
 import subprocess
-import sys
-from contextlib import asynccontextmanager
+import threading
+from contextlib import AsyncExitStack, asynccontextmanager
 
-import httpx2
 import pytest
-import uvicorn
-from mcp import Client, MCPError, StdioServerParameters
-from mcp.client.streamable_http import streamable_http_client
+from mcp import MCPError
 
 from tests.frameworks.waiting import assert_withdrawn, eventually, next_approval
+from tests.mcp_serving.clients import MODES, REFUND, listening, over_http, over_stdio
 from tests.processes import TOOLFLEET
-from toolfleet import AsyncFleet, ToolOutput, mcp_toolset
-from toolfleet.mcp_serving import http_app
-
-MODES = ("legacy", "auto")
-REFUND = {"order_id": "A-1", "amount": 250}
-
-
-def over_stdio(site, mode, *flags):
-    env = site.env()
-    arguments = [*TOOLFLEET[1:], "mcp", *flags]
-    return Client(
-        StdioServerParameters(command=sys.executable, args=arguments, env=env, cwd=site.folder), mode=mode
-    )
-
-
-@asynccontextmanager
-async def listening(fleet, **marks):
-    """`http_app` on a loopback port, behind a stand-in for the gateway's token check."""
-    app, lifespan = http_app(fleet)
-
-    async def checked(scope, receive, send):
-        await app(scope | {f"toolfleet.{name}": v for name, v in marks.items()}, receive, send)
-
-    server = uvicorn.Server(uvicorn.Config(checked, lifespan="off", log_config=None))
-    with socket.create_server(("127.0.0.1", 0)) as port:
-        async with lifespan:
-            serving = asyncio.create_task(server.serve([port]))
-            try:
-                yield f"http://127.0.0.1:{port.getsockname()[1]}/mcp"
-            finally:
-                server.should_exit = True
-                await serving
-
-
-@asynccontextmanager
-async def over_http(url, mode, identity="desk-1"):
-    async with (
-        httpx2.AsyncClient(headers={"Toolfleet-Identity": identity}, timeout=60, trust_env=False) as http,
-        Client(streamable_http_client(url, http_client=http), mode=mode) as client,
-    ):
-        yield client
+from toolfleet import AsyncFleet, File, Image, ToolOutput, ToolResult, mcp_toolset
+from toolfleet.mcp_serving.replies import result_reply
 
 
 @pytest.fixture(params=[f"{wire}-{mode}" for wire in ("stdio", "http") for mode in MODES])
@@ -195,6 +153,94 @@ async def test_an_mcp_backed_tools_images_and_structured_content_pass_through(mo
     assert series.content[0].text == "[1,2]"
     assert series.structured_content == (None if mode == "legacy" else [1, 2])
     assert (hidden.content[0].text, hidden.structured_content) == ("done", None)
+
+
+@pytest.mark.parametrize("mode", MODES)
+async def test_what_a_server_says_of_its_tools_is_listed_and_a_faulty_part_is_left_out(mode):
+    said = {
+        "title": "Sales chart",
+        "annotations": {"readOnlyHint": True, "openWorldHint": False},
+        "outputSchema": {"type": "object", "properties": {"total": {"type": "integer"}}},
+        "icons": [{"src": "data:image/png;base64,aGk="}],
+    }
+    faulty = {"title": "Series", "annotations": {"readOnlyHint": []}, "outputSchema": {"type": "array"}}
+
+    async def caller(name, arguments):
+        return {
+            "content": [{"type": "text", "text": "7"}],
+            "structuredContent": {"total": 7, "rows": "x" * 999},
+        }
+
+    tools = mcp_toolset([{"name": "chart", **said}, {"name": "series", **faulty}], caller)
+    async with (
+        AsyncFleet.local(tools, max_result_bytes=500) as fleet,
+        listening(fleet) as url,
+        over_http(url, mode) as client,
+    ):
+        chart, series = (await client.list_tools()).tools
+        too_large = await client.call_tool("chart")
+    assert chart.model_dump(by_alias=True, exclude_none=True).items() >= said.items()
+    assert (series.title, series.annotations) == ("Series", None)
+    assert series.output_schema == (None if mode == "legacy" else {"type": "array"})
+    assert too_large.is_error and too_large.content[0].text.startswith("The tool ran, but")
+
+
+def test_a_functions_images_sounds_and_files_are_blocks():
+    media = (Image(b"hi", "image/png"), File(b"hi", "audio/wav"), File(b"hi", "application/pdf", "q/1.pdf"))
+    result = ToolResult("1", "report", "ok", "done", media=media)
+    reply = asyncio.run(result_reply(None, None, result, "2025-11-25"))
+    assert [block.model_dump(by_alias=True, exclude_none=True) for block in reply.content[1:]] == [
+        {"type": "image", "data": "aGk=", "mimeType": "image/png"},
+        {"type": "audio", "data": "aGk=", "mimeType": "audio/wav"},
+        {
+            "type": "resource",
+            "resource": {"uri": "toolfleet:///q%2F1.pdf", "mimeType": "application/pdf", "blob": "aGk="},
+        },
+    ]
+
+
+async def test_a_client_that_came_before_the_workers_is_told_of_their_tools(site):
+    async def tools_after_the_start(client, heard):
+        async with AsyncExitStack() as stack:
+            if client.protocol_version >= "2026":
+                await stack.enter_async_context(client.listen(tools_list_changed=True))
+            assert client.server_capabilities.tools.list_changed
+            assert (await client.list_tools()).tools == []
+            await listed.wait()
+            while not (tools := (await client.list_tools(cache_mode="bypass")).tools):
+                await heard.get()
+            return [tool.name for tool in tools]
+
+    async def follow(connect, *where):
+        heard = asyncio.Queue()
+        async with connect(*where, message_handler=heard.put) as client:
+            return await tools_after_the_start(client, heard)
+
+    listed = asyncio.Barrier(4)
+    async with listening(site.fleet().aio) as url, asyncio.timeout(90), asyncio.TaskGroup() as group:
+        ways = [(over_stdio, site, "legacy"), (over_http, url, "legacy"), (over_http, url, "auto")]
+        clients = [group.create_task(follow(*way)) for way in ways]
+        await listed.wait()
+        site.worker(wait=False)
+    assert all("add" in client.result() for client in clients)
+
+
+async def test_a_tools_own_progress_reaches_the_client_in_rising_figures():
+    heard, release = [], threading.Event()
+
+    def copy(ctx):
+        ctx.progress("copying", done=3, total=10)
+        release.wait(30)
+
+    async def on_progress(progress, total, message):
+        if message == "copying":
+            heard.append((progress, total))
+        if len(heard) == 2:
+            release.set()
+
+    async with AsyncFleet.local([copy]) as fleet, listening(fleet) as url, over_http(url, "auto") as client:
+        await client.call_tool("copy", progress_callback=on_progress)
+    assert heard[:2] == [(3, 10), (3.001, 10)]
 
 
 async def test_an_outage_is_an_error_that_does_not_say_where_redis_is(tmp_path):
