@@ -6,7 +6,10 @@ import re
 _LASTING = re.compile(
     r"format|celery-apps|revoked|server|newcomers|large-batches|spent|unique-of:.*|turn|catalog|schemas|stats|expiries|pools|pool-messages|pool:.*|runners|runner:.*"
     r"|notices:.*|tokens|approvals|approval-turn|consumer-groups|consumers:.*|given:.*|history(:.*)?|unacked.*"
+    r"|bounds|events|actions|event-groups|event-group:.*|paused|failure-totals"
 )
+# Sorted sets, each of whose members goes with a key of one of these kinds.
+_LISTS = {"listing": ("batch", "failures"), "failure-order": ("failures",), "deaths": ("death",)}
 
 
 def leaked_keys(client, namespace):
@@ -18,6 +21,10 @@ def leaked_keys(client, namespace):
     for key in client.scan_iter(f"{prefix}*", count=10_000):
         name = key.removeprefix(prefix)
         goes_with = f"batch:{client.get(key)}" if name.startswith("key:") else name
-        if not (_LASTING.fullmatch(name) or goes_with in expiring) and client.pttl(key) == -1:
+        if kinds := _LISTS.get(name.split(":")[0]):
+            kept = [{f"{kind}:{member}" for kind in kinds} & expiring for member in client.zrange(key, 0, -1)]
+            if not all(kept):
+                leaked.append(name)
+        elif not (_LASTING.fullmatch(name) or goes_with in expiring) and client.pttl(key) == -1:
             leaked.append(name)
     return leaked

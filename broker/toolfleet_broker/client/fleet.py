@@ -11,11 +11,11 @@ from toolfleet_broker.client.checks import check
 from toolfleet_broker.client.connections import client_for, close_client
 from toolfleet_broker.client.drafting import Trace, draft
 from toolfleet_broker.client.events import AsyncEvents
+from toolfleet_broker.client.operations import AsyncOperations
 from toolfleet_broker.client.options import BatchOptions
 from toolfleet_broker.client.screening import ask_approver, restrict
 from toolfleet_broker.client.submission import Submission
 from toolfleet_broker.client.webhooks import check_webhook
-from toolfleet_broker.ledger import Ledger
 from toolfleet_broker.monitor.fleet_status import FleetStatus, read_fleet_status, read_overview
 from toolfleet_broker.redis.address import Address
 from toolfleet_broker.settings import Settings, SettingsOptions
@@ -26,7 +26,7 @@ from toolfleet_registry.results import Results
 from toolfleet_registry.tools.approvers import is_gate
 
 
-class AsyncFleet:
+class AsyncFleet(AsyncOperations):
     """A producer's handle on a fleet. It connects on first use, and needs none of the tools' code."""
 
     def __init__(self, url: str | None = None, **settings: Unpack[SettingsOptions]) -> None:
@@ -37,11 +37,6 @@ class AsyncFleet:
 
     def __repr__(self) -> str:
         return f"<AsyncFleet {self.address} {self.settings.namespace}>"
-
-    @property
-    def ledger(self) -> Ledger:
-        """The running loop's."""
-        return client_for(self.settings).ledger
 
     async def run(self, calls: Any, **options: Unpack[BatchOptions]) -> Results:
         """Submit a batch and wait for its results."""

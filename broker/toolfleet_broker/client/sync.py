@@ -25,6 +25,7 @@ class Batch:
     wait_until_blocked = waiting(AsyncBatch.wait_until_blocked)
     status = blocking(AsyncBatch.status)
     cancel = blocking(AsyncBatch.cancel)
+    delete = blocking(AsyncBatch.delete)
     as_completed = iterating(AsyncBatch.as_completed)
 
 
@@ -72,6 +73,19 @@ class Fleet:
     forget_tool = blocking(AsyncFleet.forget_tool)
     close = blocking(AsyncFleet.close)
 
+    calls = blocking(AsyncFleet.calls)
+    count_calls = blocking(AsyncFleet.count_calls)
+    call = blocking(AsyncFleet.call)
+    resolve = blocking(AsyncFleet.resolve)
+    cancel_call = blocking(AsyncFleet.cancel_call)
+    cancel_batch = blocking(AsyncFleet.cancel_batch)
+    replay_calls = iterating(AsyncFleet.replay_calls)
+    cancel_calls = iterating(AsyncFleet.cancel_calls)
+    pause_tool = blocking(AsyncFleet.pause_tool)
+    resume_tool = blocking(AsyncFleet.resume_tool)
+    erase = blocking(AsyncFleet.erase)
+    series = blocking(AsyncFleet.series)
+
     def submit(self, calls: Any, **options: Unpack[BatchOptions]) -> Batch:
         """Store a batch and return at once. From here on, every call gets a result."""
         return Batch(wait_for(self.aio.submit(calls, **options)))
@@ -79,6 +93,10 @@ class Fleet:
     def batch(self, id: str) -> Batch:
         """A handle on a batch that any process submitted."""
         return Batch(self.aio.batch(id))
+
+    def replay(self, batch_id: str, index: int, *, by: str, confirm: bool = False) -> Batch:
+        """Run a failed call again. Asking again gives the same batch. See `AsyncFleet.replay`."""
+        return Batch(wait_for(self.aio.replay(batch_id, index, by=by, confirm=confirm)))
 
     def __enter__(self) -> Self:
         return self

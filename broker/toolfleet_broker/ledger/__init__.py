@@ -10,8 +10,10 @@ from toolfleet_broker.ledger.catalog import Catalog
 from toolfleet_broker.ledger.events import Events
 from toolfleet_broker.ledger.messages import Messages
 from toolfleet_broker.ledger.monitor import Monitor
+from toolfleet_broker.ledger.operations import Operations
 from toolfleet_broker.ledger.pushes import Pushes
 from toolfleet_broker.ledger.runners import Runners
+from toolfleet_broker.ledger.search import Search
 from toolfleet_broker.ledger.server import Server
 from toolfleet_broker.ledger.store import Store
 from toolfleet_broker.ledger.tokens import Tokens
@@ -35,8 +37,10 @@ class Ledger:
         self.events = Events(store)
         self.messages = Messages(store)
         self.monitor = Monitor(store)
+        self.operations = Operations(store)
         self.pushes = Pushes(store)
         self.runners = Runners(store)
+        self.search = Search(store)
         self.server = Server(store)
         self.tokens = Tokens(store)
 

@@ -80,10 +80,13 @@ class _Read(Record):
     each_change: bool = False
 
 
-class _StoredHead(Record):
+class StoredHead(Record):
     calls: Text
     options: Text
     created: int
+
+    def read(self, batch_id: str) -> Head:
+        return Head(batch_id, _read_heads(self.calls.data), _read_options(self.options.data), self.created)
 
 
 class ResultsPage(Record):
@@ -91,15 +94,14 @@ class ResultsPage(Record):
     settled: int
     total_chunks: int
     chunks: Texts
-    head: _StoredHead | None = None
+    head: StoredHead | None = None
 
     def results(self) -> list[Result]:
         return read_chunks(self.chunks.items)
 
     def read_head(self, batch_id: str) -> Head:
         assert self.head is not None, "the page was read without it"
-        calls, options = _read_heads(self.head.calls.data), _read_options(self.head.options.data)
-        return Head(batch_id, calls, options, self.head.created)
+        return self.head.read(batch_id)
 
 
 class _ReadReply(Record):
@@ -124,6 +126,10 @@ class Standing(Struct):
     state: CallState
     log: AttemptLog
     progress: Progress | None
+
+
+def read_standing(state: bytes | None, log: bytes | None, progress: bytes | None) -> Standing:
+    return Standing(_read_state(state or b"{}"), read_log(log or b"[]"), _read_progress(progress or b"null"))
 
 
 class BatchSummary(Record):
@@ -226,10 +232,7 @@ class Batches:
         request = _States(batch_id, indexes[0], indexes[-1])
         reply = await self._store.run("batches/states", request, _StatesReply)
         stored = zip(reply.states.items, reply.logs.items, reply.progress.items, strict=True)
-        return [
-            Standing(_read_state(state or b"{}"), read_log(log or b"[]"), _read_progress(progress or b"null"))
-            for state, log, progress in stored
-        ]
+        return [read_standing(*texts) for texts in stored]
 
     async def summary(self, batch_id: str) -> BatchSummary:
         reply = await self._store.run("batches/summary", _Batch(batch_id), _SummaryReply)

@@ -1,8 +1,8 @@
 """What a batch is stored with so that search can find it, and so that scripts know each call's tool.
 
-Its hash has `tools`, a JSON list, and if there are several `tool_of`: for each call, four hex digits that give
-its tool's position in that list. The calls that the producer answered itself never pass through a script's
-settling, so they are laid out in pages for scripts/lib/aftermath.lua.
+Its hash has `tools`, a JSON list, and if there are several `tool_of`: for each call, four hex digits that
+give its tool's position in that list. The calls that the producer answered itself never pass through a
+script's settling, so they are laid out in pages for scripts/lib/aftermath.lua.
 """
 
 import hashlib
@@ -57,6 +57,8 @@ def label(
     if options.session_id is not None:
         labels.session = name_digest(options.session_id)
         fields += ("session", labels.session)
+    if options.replay_of:
+        fields += ("replay_of", "{}:{}".format(*options.replay_of))
     return labels, fields
 
 

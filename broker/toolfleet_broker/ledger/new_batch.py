@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct
 
+from toolfleet_broker.ledger.labels import Labels, label, name_digest, refusal_fields
 from toolfleet_broker.ledger.records import AttemptLog, CallHead, LaneKind, Options, StoredCall, encode
 from toolfleet_broker.ledger.results import Result, chunk_of
 from toolfleet_broker.ledger.wire import Record, Text, Texts
@@ -26,10 +27,6 @@ def digest(value: Any) -> str:
 def key_digest(key: str, owner: str | None) -> str:
     """Under what name a key finds its batch. Owners never share one."""
     return digest([owner, key])
-
-
-def identity_digest(identity: str) -> str:
-    return hashlib.sha256(identity.encode()).hexdigest()[:32]
 
 
 class Key(Struct, frozen=True):
@@ -115,6 +112,8 @@ class Plan(Record):
     fields: Texts
     queued: list[Queued]
     unsettled: int
+    labels: Labels
+    has_refusals: bool = False
     bytes: int = 0
     staged: int | None = None
     """How many fields were sent ahead, if they were."""
@@ -135,11 +134,16 @@ def plan_of(batch: NewBatch, stand_ins: Mapping[str, str], watcher: str | None) 
     fields = _batch_fields(batch, watcher)
     by_tool: dict[str, list[int]] = {}
     settled, paused = batch.settled, batch.paused
+    tools = [stand_ins.get(call.name, call.name) for call in batch.calls]
+    labels, label_fields = label(tools, settled, batch.options)
+    fields += label_fields
+    if has_refusals := bool(settled and labels.tools):
+        fields += refusal_fields(batch.calls, settled)
     for index, call in enumerate(batch.calls):
         if index not in settled:
             stored = StoredCall(index, call.id, Raw(call.arguments), index in paused)
             fields += (f"call:{index}", encode(stored))
-            by_tool.setdefault(stand_ins.get(call.name, call.name), []).append(index)
+            by_tool.setdefault(tools[index], []).append(index)
     queued = []
     for tool, indexes in by_tool.items():
         first, *rest = _split(batch.calls, indexes)
@@ -154,6 +158,8 @@ def plan_of(batch: NewBatch, stand_ins: Mapping[str, str], watcher: str | None) 
         fields=Texts(fields),
         queued=queued,
         unsettled=len(batch.calls) - len(settled),
+        labels=labels,
+        has_refusals=has_refusals,
         deadline=batch.deadline,
         owner=batch.owner,
         key=batch.key.digest if batch.key else None,
@@ -169,7 +175,7 @@ def _batch_fields(batch: NewBatch, watcher: str | None) -> list[Argument]:
     if watcher:
         fields += ("watchers", encode([watcher]))
     if batch.options.identity is not None:
-        fields += ("identity", identity_digest(batch.options.identity))
+        fields += ("identity", name_digest(batch.options.identity))
     if batch.owner:
         fields += ("owner", batch.owner)
     if batch.key:

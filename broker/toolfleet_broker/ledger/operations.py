@@ -20,7 +20,7 @@ class _CancelCall(Record):
 class Cancelling(Record):
     """See scripts/operations/cancel_call.lua."""
 
-    outcome: Literal["cancelled", "ended", "stopping", "looking"]
+    outcome: Literal["ended", "stopping", "looking"]
     turn: str | None = None
 
 
@@ -45,12 +45,15 @@ class _PauseReply(Record):
 
 class _Erase(Record):
     identity: str
+    after: str
     newest: str
 
 
 class Erased(Record):
     batches: int
     calls: int
+    deferred: int
+    after: str
     more: bool = False
 
 
@@ -79,9 +82,10 @@ class Operations:
         """Returns whether there is such a tool."""
         return not (await self._store.run("operations/pause", _Pause(tool, by, paused), _PauseReply)).unknown
 
-    async def erase_page(self, identity: str, newest: int) -> Erased:
-        """`newest` is the place of the last batch to erase."""
-        return await self._store.run("operations/erase", _Erase(name_digest(identity), str(newest)), Erased)
+    async def erase_page(self, identity: str, after: str, newest: int) -> Erased:
+        """See scripts/operations/erase.lua."""
+        request = _Erase(name_digest(identity), after, str(newest))
+        return await self._store.run("operations/erase", request, Erased)
 
     async def record(self, type: EventType, **facts: str | int) -> None:
         await self._store.run("operations/record", _Action(type, facts), Nothing)

@@ -33,6 +33,10 @@ class Options(Struct, omit_defaults=True):
     key: str | None = None
     task_id: str | None = None
     """Of the Celery task that brought the batch."""
+    replay_of: tuple[str, int] | None = None
+    """The batch and the index of the call that this batch's one call runs again."""
+    key_index: int | None = None
+    """Ends that call's `idempotency_key`, in place of its own index."""
 
 
 class CallHead(Struct, array_like=True, gc=False):
@@ -57,6 +61,8 @@ class Event(Struct, array_like=True):
     start: float
     end: float
     detail: str = ""
+    until: float | None = None
+    """When the back-off that follows it ends."""
 
 
 class AttemptLog(Struct, array_like=True, gc=False):

@@ -19,6 +19,8 @@ _MOST_CALLS = 500
 _MOST_BYTES = 1 << 20
 _PAUSE_BYTES = _MOST_BYTES // 100
 """What a pause counts as, beside its arguments, since it costs Redis many times what a result does."""
+_FAILURE_CALLS = 4
+"""How many more calls a failure counts as, for the work of keeping it."""
 _SMALL_BYTES = 1024
 """A Redis that is far past `maxmemory` still gets results up to this size."""
 _MOST_IN_MEMORY = 32 << 20
@@ -184,6 +186,7 @@ class Reports:
                 report, size = waiting.popleft()
                 count, taken = count + 1, taken + size
                 if isinstance(report, _Finished):
+                    count += 0 if report.status == "ok" else _FAILURE_CALLS
                     alike.setdefault(_likeness(report), []).append(report)
                 else:
                     reports.append(report)

@@ -9,6 +9,8 @@ from msgspec import Raw
 
 from toolfleet_broker.errors import FleetFull
 from toolfleet_broker.ledger.batches import ResultsPage
+from toolfleet_broker.ledger.bounds import store_bounds
+from toolfleet_broker.ledger.lost import LostCalls
 from toolfleet_broker.ledger.records import (
     NULL,
     AttemptLog,
@@ -157,6 +159,7 @@ class Exchanged(Confirmable):
     claims: Sequence[Claim] = ()
     answers: Sequence[Answer] = ()
     notices: Sequence[Notice] = ()
+    lost: Sequence[LostCalls] = ()
     more: bool = False
     next_timer: int | None = None
     held_back: bool = False
@@ -250,6 +253,7 @@ class Runners:
         return f"{self._store.connection.prefix[:-1]}.slices.{digest}"
 
     async def join(self, member: Member) -> None:
+        await store_bounds(self._store)
         await self._store.run("runners/join", member, Nothing)
 
     async def exchange(self, request: Exchange, when_full: bool = False) -> Exchanged | None:

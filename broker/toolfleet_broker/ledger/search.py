@@ -52,7 +52,6 @@ class Query(Record):
 
 class Hit(Record):
     batch: str
-    place: str
     indexes: list[int]
 
 
@@ -70,6 +69,8 @@ class CallRecords(Record):
     tool: str
     kept: bool = False
     """Whether it is among the kept failures."""
+    holds_values: bool = False
+    """Whether its `unique_by` values stayed taken, if it began."""
     worker: str | None = None
     replayed: str | None = None
     resolution: Text | None = None

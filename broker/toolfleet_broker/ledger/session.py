@@ -116,6 +116,8 @@ class Session:
         self._newcomers, self._testify_after = reply.newcomers, reply.testify_after
         if reply.runs or reply.newcomers:
             self._witness.remember(self.number, reply.runs, reply.newcomers)
+        for lost in reply.lost:
+            lost.log()
         if reply.answers:
             later = [answer for answer in reply.answers if answer.verdict == "later"]
             self._postponed += [Begin(each.batch, [str(each.index)], each.exchange) for each in later]

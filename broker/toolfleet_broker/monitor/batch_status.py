@@ -1,6 +1,7 @@
 """Where each call of a batch stands, and why it waits."""
 
 from collections import Counter
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
@@ -8,23 +9,20 @@ import msgspec
 from toolfleet_broker.client.reader import Reader
 from toolfleet_broker.ledger import Ledger
 from toolfleet_broker.ledger.batches import Standing
-from toolfleet_broker.ledger.records import AttemptLog
+from toolfleet_broker.ledger.monitor import LookedUp
 from toolfleet_broker.ledger.results import Head, Result
+from toolfleet_broker.monitor import timeline
 from toolfleet_broker.monitor.fleet_status import read_overview
+from toolfleet_broker.monitor.timeline import Span as Span
 from toolfleet_registry.context import Progress
 from toolfleet_registry.providers.schemas import stand_ins
 from toolfleet_registry.results import ToolResult
 
 _PAGE = 1000
-
-
-class Span(msgspec.Struct):
-    """One stretch of a call's life, in epoch seconds: `queued`, `attempt`, `back_off` or `approval`."""
-
-    kind: str
-    start: float
-    end: float | None
-    detail: str = ""
+_SHOWN_AS = {"claimed": "running", "awaiting_first": "queued"}
+"""As in scripts/search/find.lua."""
+_MOST_REASONS = 5
+IN_TURN = "queued for a free slot or under a tool's limit"
 
 
 class CallStatus(msgspec.Struct):
@@ -39,6 +37,8 @@ class CallStatus(msgspec.Struct):
     timeline: list[Span]
     result: ToolResult | None
     progress: Progress | None = None
+    worker: str | None = None
+    """The name of the one that is running it."""
 
 
 class BatchStatus(msgspec.Struct):
@@ -65,24 +65,20 @@ class BatchStatus(msgspec.Struct):
 
 
 async def read_status(ledger: Ledger, batch_id: str) -> BatchStatus:
-    now = (
-        await ledger.batches.poll()
-    ).now  # With no worker up, nothing else would have a deadline take effect.
+    polled = await ledger.batches.poll()  # With no worker up, nothing else would have a deadline take effect.
     reader = Reader(ledger, batch_id)
     settled = await reader.read()
-    head, standings = reader.head, list[Standing]()
+    head, facts = reader.head, dict[int, Result | Standing]()
     if not reader.done:
         indexes = range(len(head.calls))
         for first in indexes[::_PAGE]:
-            standings += await ledger.batches.standings(batch_id, indexes[first : first + _PAGE])
-        settled += (
-            await reader.read()
-        )  # A call that settled meanwhile has no state, and would pass for queued.
-    results = {result.index: result for result in settled}
-    calls = [
-        _ended(head, results[index]) if index in results else _unfinished(head, index, standings[index])
-        for index in range(len(head.calls))
-    ]
+            facts.update(
+                enumerate(await ledger.batches.standings(batch_id, indexes[first : first + _PAGE]), first)
+            )
+        settled += await reader.read()  # A call that ended meanwhile has no state, and would pass for queued.
+    facts.update((result.index, result) for result in settled)
+    looked_up = await look_up(ledger, facts.values())
+    calls = [describe(head, index, facts[index], looked_up) for index in range(len(head.calls))]
     counts = dict(Counter(call.state for call in calls))
     return BatchStatus(
         id=batch_id,
@@ -93,63 +89,49 @@ async def read_status(ledger: Ledger, batch_id: str) -> BatchStatus:
         session_id=head.options.session_id,
         submitted_at=head.created / 1000,
         calls=calls,
-        now=now / 1000,
+        now=polled.now / 1000,
     )
 
 
-def _ended(head: Head, stored: Result) -> CallStatus:
-    result = head.tool_result(stored)
-    timeline = _timeline(head.created / 1000, stored.log, result.status, result)
-    return CallStatus(
-        result.index, result.id, result.name, result.status, result.attempts, None, timeline, result
-    )
+async def look_up(ledger: Ledger, facts: Iterable[Result | Standing]) -> LookedUp:
+    """What `describe` needs to know besides these."""
+    approvals, runners = list[str](), set[str]()
+    for each in facts:
+        approvals += timeline.approval_ids(each.log)
+        if isinstance(each, Standing) and each.state.runner:
+            runners.add(each.state.runner)
+    return await ledger.monitor.look_up(approvals, runners)
 
 
-def _unfinished(head: Head, index: int, standing: Standing) -> CallStatus:
-    call, state = head.calls[index], "running" if standing.state.state == "claimed" else standing.state.state
+def describe(head: Head, index: int, facts: Result | Standing, looked_up: LookedUp) -> CallStatus:
+    call = head.calls[index]
+    if isinstance(facts, Result):
+        spans, result = timeline.of_ended(head.created, facts, looked_up.decided), head.tool_result(facts)
+        return CallStatus(index, call.id, call.name, result.status, result.attempts, None, spans, result)
+    state = _SHOWN_AS.get(facts.state.state, facts.state.state)
     return CallStatus(
         index=index,
         id=call.id,
         name=call.name,
         state=state,
-        attempts=standing.log.attempts + (state == "running"),
-        approval_id=standing.state.approval,
-        timeline=_timeline(head.created / 1000, standing.log, state, None),
+        attempts=facts.log.attempts + (state == "running"),
+        approval_id=facts.state.approval,
+        timeline=timeline.of_unfinished(head.created, facts, looked_up.decided),
         result=None,
-        progress=standing.progress,
+        progress=facts.progress,
+        worker=looked_up.workers.get(facts.state.runner or ""),
     )
 
 
-def _timeline(at: float, log: AttemptLog, state: str, result: ToolResult | None) -> list[Span]:
-    spans = [Span("queued", at, None)]
-
-    def add(kind: str, start: float, detail: str = "") -> None:
-        spans[-1].end = start = max(start, spans[-1].start)
-        spans.append(Span(kind, start, None, detail))
-
-    for event in log.events:
-        if event.kind == "approval":
-            add("approval", event.end / 1000, event.detail)
-        else:
-            add("attempt", event.start / 1000, event.detail)
-            add("back_off", event.end / 1000)
-    if result:
-        if log.last_start:
-            add("attempt", log.last_start / 1000, state)
-        spans[-1].end = result.finished_at
-    return spans
-
-
 async def _reason(ledger: Ledger, calls: list[CallStatus], counts: dict[str, int]) -> str:
-    reasons = []
-    if queued := {call.name for call in calls if call.state == "queued"}:
+    reasons: list[str] = []
+    if queued := Counter(call.name for call in calls if call.state == "queued"):
         fleet = await read_overview(ledger)
-        if not fleet.workers:
-            reasons.append("no worker is running; start one with `toolfleet worker`")
-        elif unserved := sorted(queued - fleet.served - stand_ins(fleet.served).keys()):
-            reasons.append(f"no running worker serves {', '.join(unserved[:5])}")
-        else:
-            reasons.append(f"{counts['queued']} queued for a free slot or under a tool's limit")
+        own_names = stand_ins(fleet.catalog)
+        whys = {name: fleet.why_queued(own_names.get(name, name)) for name in sorted(queued)}
+        reasons += [*dict.fromkeys(filter(None, whys.values()))][:_MOST_REASONS]
+        if in_turn := sum(count for name, count in queued.items() if not whys[name]):
+            reasons.append(f"{in_turn} {IN_TURN}")
     for state in ("awaiting_approval", "retrying", "running"):
         if state in counts:
             reasons.append(f"{counts[state]} {state.replace('_', ' ')}")

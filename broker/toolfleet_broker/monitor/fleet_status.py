@@ -6,11 +6,16 @@ from typing import Any
 import msgspec
 
 from toolfleet_broker.ledger import Ledger
-from toolfleet_broker.ledger.monitor import LiveRunner, Snapshot, ToolCounts
+from toolfleet_broker.ledger.monitor import (
+    DeadRunner,
+    FailureTotals,
+    LiveRunner,
+    Paused,
+    Snapshot,
+    ToolCounts,
+)
 from toolfleet_broker.ledger.records import CatalogEntry
-from toolfleet_broker.monitor.statistics import percentile
-
-_FAILURES = ("error", "timeout", "lost")
+from toolfleet_broker.monitor.statistics import errors, percentile
 
 
 class WorkerStatus(msgspec.Struct):
@@ -26,12 +31,26 @@ class WorkerStatus(msgspec.Struct):
     """Why it can't work."""
 
 
+class DeadWorker(msgspec.Struct):
+    """A worker whose lease ran out in the last day."""
+
+    name: str
+    pid: int
+    queues: list[str]
+    died_at: float
+    """When its lease ran out."""
+    lost: int
+    """Its calls that have ended `lost`."""
+
+
 class QueueStatus(msgspec.Struct):
     name: str
     depth: int
     """Calls that wait for a slot or under a tool's limit."""
     age: float
-    """Seconds that the next call to be taken has waited."""
+    """Seconds that the oldest of them has waited."""
+    retrying: int
+    """Calls in a back-off, which are not in `depth`."""
     workers: int
     unserved: list[str]
     """Tools that have calls waiting and no running worker."""
@@ -49,6 +68,9 @@ class ToolStatus(msgspec.Struct):
     errors: int
     p50: float | None
     p99: float | None
+    retrying: int
+    lost: int
+    paused: Paused | None
 
 
 class FleetStatus(msgspec.Struct):
@@ -57,6 +79,12 @@ class FleetStatus(msgspec.Struct):
     queues: list[QueueStatus]
     pending_approvals: int
     tools: list[ToolStatus]
+    dead_workers: list[DeadWorker]
+    lost_calls: int
+    """Those that nobody has replayed or dealt with."""
+    failures: FailureTotals
+    now: float
+    """Redis's clock."""
 
     def to_dict(self) -> dict[str, Any]:
         plain: dict[str, Any] = msgspec.to_builtins(self)
@@ -71,6 +99,9 @@ class Overview:
         self._lanes = [lane for lane in snapshot.lanes if lane.kind != "followup"]
         self.catalog: dict[str, CatalogEntry] = snapshot.catalog
         self.pending_approvals = snapshot.pending_approvals
+        self.now = snapshot.now / 1000
+        self.paused, self.failures = snapshot.paused, snapshot.failures
+        self.retrying = Counter(snapshot.retrying)
         self.served = {tool for tools in snapshot.pools.values() for tool in tools}
         self.webhook_allow = [url for runner in snapshot.runners for url in runner.info.webhook_allow]
         self.depths: Counter[str] = Counter()
@@ -81,12 +112,25 @@ class Overview:
         for runner in snapshot.runners:
             by_worker.setdefault(runner.worker, []).append(runner)
         self.workers = sorted(map(self._worker, by_worker.values()), key=lambda worker: worker.name)
-        names = {self._queue_of(tool) for tool in (*self.catalog, *self.depths)}
+        dead: dict[str, list[DeadRunner]] = {}
+        for each in snapshot.dead:
+            if each.worker not in by_worker:
+                dead.setdefault(each.worker, []).append(each)
+        self.dead_workers = sorted(map(_dead_worker, dead.values()), key=lambda worker: -worker.died_at)
+        names = {self.queue_of(tool) for tool in (*self.catalog, *self.depths)}
         names.update(name for worker in self.workers for name in worker.queues)
         self.queues = [self._queue(name) for name in sorted(names)]
 
-    def _queue_of(self, tool: str) -> str:
+    def queue_of(self, tool: str) -> str:
         return self.catalog[tool].queue if tool in self.catalog else "default"
+
+    def why_queued(self, tool: str) -> str | None:
+        """What keeps a tool's queued calls from starting, if it is more than their turn or its limit."""
+        if paused := self.paused.get(tool):
+            return f"{tool} was paused by {paused.by}"
+        if not self.workers:
+            return "no worker is running; start one with `toolfleet worker`"
+        return None if tool in self.served else f"no running worker serves {tool}"
 
     def _worker(self, runners: list[LiveRunner]) -> WorkerStatus:
         oldest = min(runners, key=lambda runner: runner.since)
@@ -103,14 +147,22 @@ class Overview:
         )
 
     def _queue(self, name: str) -> QueueStatus:
-        lanes, now = [lane for lane in self._lanes if self._queue_of(lane.tool) == name], self._snapshot.now
+        lanes, now = [lane for lane in self._lanes if self.queue_of(lane.tool) == name], self._snapshot.now
+        queued_at = [at for lane in lanes for at in (lane.since, lane.throttled_since) if at]
         return QueueStatus(
             name=name,
             depth=sum(lane.depth for lane in lanes),
-            age=max((now - lane.since for lane in lanes if lane.since), default=0) / 1000,
+            age=(now - min(queued_at, default=now)) / 1000,
+            retrying=sum(count for tool, count in self.retrying.items() if self.queue_of(tool) == name),
             workers=sum(name in worker.queues for worker in self.workers),
             unserved=sorted({lane.tool for lane in lanes} - self.served),
         )
+
+
+def _dead_worker(runners: list[DeadRunner]) -> DeadWorker:
+    last = max(runners, key=lambda runner: runner.at)
+    lost = sum(runner.lost for runner in runners)
+    return DeadWorker(last.info.name, last.info.pid, list(last.info.queues), last.at / 1000, lost)
 
 
 async def read_overview(ledger: Ledger) -> Overview:
@@ -131,9 +183,22 @@ async def read_fleet_status(ledger: Ledger) -> FleetStatus:
                 waiting=fleet.depths[name],
                 per_second=counts.buckets.total() / seconds,
                 attempts=counts.buckets.total(),
-                errors=sum(counts.statuses[status] for status in _FAILURES),
+                errors=errors(counts),
                 p50=percentile(counts, 0.5),
                 p99=percentile(counts, 0.99),
+                retrying=fleet.retrying[name],
+                lost=counts.endings["lost"],
+                paused=fleet.paused.get(name),
             )
         )
-    return FleetStatus(ledger.settings.namespace, fleet.workers, fleet.queues, fleet.pending_approvals, tools)
+    return FleetStatus(
+        namespace=ledger.settings.namespace,
+        workers=fleet.workers,
+        queues=fleet.queues,
+        pending_approvals=fleet.pending_approvals,
+        tools=tools,
+        dead_workers=fleet.dead_workers,
+        lost_calls=fleet.failures.lost,
+        failures=fleet.failures,
+        now=fleet.now,
+    )

@@ -7,7 +7,8 @@ from itertools import accumulate
 from toolfleet_broker.ledger import Ledger
 from toolfleet_broker.ledger.monitor import ToolCounts
 
-BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
+_UP_TO_A_MINUTE = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
+BUCKETS = (*_UP_TO_A_MINUTE, 300, 600, 1800, 3600, 21600, 86400)
 """Upper bounds in seconds. One more bucket holds the rest."""
 
 
@@ -40,7 +41,15 @@ def cumulative(counts: ToolCounts) -> list[int]:
 
 
 def percentile(counts: ToolCounts, share: float) -> float | None:
-    """The upper bound of the bucket that the percentile falls in, or the last bound if it is past it."""
+    """The upper bound of the bucket that the percentile falls in. Past the last, all the attempts' time."""
     if not (total := counts.buckets.total()):
         return None
-    return BUCKETS[min(bisect_left(cumulative(counts), share * total), len(BUCKETS) - 1)]
+    bucket = bisect_left(cumulative(counts), share * total)
+    return BUCKETS[bucket] if bucket < len(BUCKETS) else counts.seconds
+
+
+def errors(counts: ToolCounts) -> int:
+    """Attempts that failed, and calls that were `invalid` or `lost` without one."""
+    # A worker counts those that it saw and the ledger those that it settled, and most are both.
+    either = sum(max(counts.statuses[status], counts.endings[status]) for status in ("invalid", "lost"))
+    return counts.statuses["error"] + counts.statuses["timeout"] + either

@@ -13,6 +13,7 @@ local hashes = require('hashes')
 local batches = require('batches')
 local catalog = require('catalog')
 local lanes = require('lanes')
+local listings = require('listings')
 local turns = require('turns')
 
 local function queue_of(lane)
@@ -95,6 +96,8 @@ local function store(step, plan, key_retention)
     redis.call('HSET', hash, 'key_retention', hashes.digits(key_retention))
   end
   if plan.bytes >= batches.LARGE_BYTES then redis.call('ZADD', batches.LARGE, plan.bytes, id) end
+  listings.add_batch(step, id, turn, plan.labels)
+  if plan.has_refusals then require('aftermath').of_submission(step, id) end
   if plan.owner then hashes.count(batches.OWNERS, plan.owner, plan.unsettled) end
   if plan.deadline then
     redis.call('HSET', hash, 'deadline', step.now + plan.deadline)

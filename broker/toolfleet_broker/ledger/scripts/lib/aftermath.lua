@@ -1,4 +1,5 @@
 -- What is kept, counted and announced of calls that were gated or did not end `ok`. No other call comes here.
+local steps = require('steps')
 local hashes = require('hashes')
 local batches = require('batches')
 local catalog = require('catalog')
@@ -39,6 +40,14 @@ local function record_failures(step, batch, status, calls, chunk)
   failures.keep(step, batch, status, calls, chunk)
 end
 
+-- No worker saw these end. `step.lost` goes into an exchange's reply, as the `LostCalls` of lost.py.
+local function note_lost(step, batch, calls)
+  local lost = {batch = batch.id, options = steps.attach(step, redis.call('HGET', batch.hash, 'options')), calls = {}}
+  for position, call in ipairs(calls) do lost.calls[position] = {index = call.index, tool = call.tool} end
+  step.lost = step.lost or {}
+  table.insert(step.lost, lost)
+end
+
 local function of_failed(step, batch, results)
   local indexes, status = results.indexes, results.status
   local calls = name_calls(batch, indexes)
@@ -48,6 +57,9 @@ local function of_failed(step, batch, results)
   for position, encoded in ipairs(batches.values(batch, 'state:', indexes)) do
     local call, state = calls[position], encoded and cjson.decode(encoded) or {}
     call.call, call.grant = stored[position], grants[position]
+    -- Its `unique_by` values stay taken, which says that its effect is unknown.
+    call.holds_values = batch.has_unique and not results.frees
+      and redis.call('HEXISTS', batch.hash, 'unique:' .. call.index) == 1 or nil
     if state.state == 'retrying' then waiting.end_back_off(call.tool, batch.id .. ':' .. call.index) end
     if state.runner then
       workers[state.runner] = workers[state.runner] or deaths.worker_name(state.runner)
@@ -55,6 +67,7 @@ local function of_failed(step, batch, results)
       if status == 'lost' then deaths.count_lost(state.runner) end
     end
   end
+  if status == 'lost' and results.each then note_lost(step, batch, calls) end
   record_failures(step, batch, status, calls, {number = batch.chunks + 1, text = results.chunk})
 end
 

@@ -35,12 +35,15 @@ end
 function calls.back_off(step, batch_id, index, lane, delay)
   calls.set_state(batch_id, index, {state = 'retrying', lane = lane, till = step.now + delay})
   timers.set('retry', calls.name(batch_id, index), step.now + delay)
+  require('waiting').begin_back_off(select(2, lanes.split(lane)), calls.name(batch_id, index))
 end
 
 function calls.end_back_off(step, name)
   local batch_id, index = calls.split(name)
   local state = calls.state(batch_id, index)
-  if state and state.state == 'retrying' then calls.requeue(step, batch_id, index, state.lane) end
+  if not (state and state.state == 'retrying') then return end
+  require('waiting').end_back_off(select(2, lanes.split(state.lane)), name)
+  calls.requeue(step, batch_id, index, state.lane)
 end
 
 return calls

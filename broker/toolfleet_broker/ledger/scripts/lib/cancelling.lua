@@ -68,14 +68,15 @@ function cancelling.cancel(step, id, cause)
 end
 
 -- Cancels one call, as Celery's `revoke` does. One that a runner has is marked, and gets no further attempt.
--- With `terminate`, that runner is told to stop it.
-function cancelling.cancel_call(step, id, index, terminate)
+-- With `terminate`, that runner is told to stop it. `cause` is 'revoked' unless it is given.
+function cancelling.cancel_call(step, id, index, terminate, cause)
+  cause = cause or 'revoked'
   local batch = batches.load(id)
   if not batch or batch.cancelled or redis.call('HEXISTS', batch.hash, 'call:' .. index) == 0 then return end
-  redis.call('HSET', batch.hash, 'has_revoked', '1', 'revoked:' .. index, '1')
+  redis.call('HSET', batch.hash, 'has_revoked', '1', 'revoked:' .. index, cause)
   local state = calls.state(id, index) or {}
-  if terminate or state.state ~= 'running' then interrupt(step, batch, index, 'revoked') end
-  if not state.runner then settling.end_calls(step, batch, {index}, {status = 'cancelled', cause = 'revoked'}) end
+  if terminate or state.state ~= 'running' then interrupt(step, batch, index, cause) end
+  if not state.runner then settling.end_calls(step, batch, {index}, {status = 'cancelled', cause = cause}) end
 end
 
 -- Those of the calls that were not cancelled singly.

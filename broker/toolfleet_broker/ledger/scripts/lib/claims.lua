@@ -10,6 +10,7 @@ local hashes = require('hashes')
 local batches = require('batches')
 local catalog = require('catalog')
 local lanes = require('lanes')
+local pauses = require('pauses')
 local pools = require('pools')
 local runners = require('runners')
 local starts = require('starts')
@@ -28,8 +29,9 @@ local SMALL_RESULTS = 4096
 -- Follow-ups, checks and answers to unknown tools. None runs a tool's body, so each may repeat.
 local INTERNAL = {slot = 'internal', asks_to_begin = false, idempotent = true}
 
-local function rule_for(request, lane, stored)
+local function rule_for(request, lane, stored, paused)
   local kind, tool = lanes.split(lane)
+  if paused and kind ~= 'check' then return nil end
   if stored and kind ~= 'check' then
     local rule = cjson.decode(stored)
     if kind == 'suspect' then rule.slot = 'suspects' end
@@ -63,9 +65,10 @@ local function find_lanes(request)
   repeat
     local page, tools = lanes.ready(skip, LANES_A_PAGE), {}
     for position, lane in ipairs(page) do tools[position] = select(2, lanes.split(lane)) end
+    local paused = #page > 0 and pauses.among(tools)
     for position, stored in ipairs(#page > 0 and pools.rules(request.pool, tools) or {}) do
       local lane = page[position]
-      rules[lane] = rule_for(request, lane, stored)
+      rules[lane] = rule_for(request, lane, stored, paused[position])
       if rules[lane] and room(request.free, rules[lane]) > 0 then open[#open + 1] = lane end
       if #open == MOST_CLAIMS then return rules, open end
     end

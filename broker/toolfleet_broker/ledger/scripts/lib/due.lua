@@ -17,6 +17,8 @@ local function timer_actions()
     approval = require('approvals').expire,
     repeats = require('unique').requeue_repeats,
     inquiry = require('doubt').end_inquiry,
+    refusals = require('aftermath').of_refusals,
+    trim = require('failures').trim,
   }
 end
 
@@ -29,6 +31,8 @@ local function expiry_actions()
     bookmarks = require('bookmarks').forget,
     starts = require('limits').forget_starts,
     approval = require('approvals').forget,
+    failures = require('failures').forget,
+    death = require('deaths').forget,
   }
 end
 

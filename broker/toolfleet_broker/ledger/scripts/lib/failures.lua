@@ -2,7 +2,7 @@
 --
 -- It has the batch's fields in COPIED, the chunks of results that these calls are in, and for each call:
 --   status:N, call:N, grant:N    how it ended, its `StoredCall`, and its approval's `Grant`
---   about:N                      {chunk, worker}
+--   about:N                      {chunk, worker, holds_values}
 --   replayed:N, resolution:N     what an operator did about it
 -- `kept`, `bytes` and `lost` are its share of the totals, and `listings` names those that it is in.
 local steps = require('steps')
@@ -81,8 +81,8 @@ local function add_listings(step, id, stored, status, calls)
   return cjson.encode(names)
 end
 
--- `calls` are {index, tool, call, grant, worker}. They ended with `status`, and their results are in `chunk`,
--- which is {number, text}.
+-- `calls` are {index, tool, call, grant, worker, holds_values}. They ended with `status`, and their results are
+-- in `chunk`, which is {number, text}.
 function failures.keep(step, batch, status, calls, chunk)
   local hash, fields, bytes = FAILURES .. batch.id, {}, BYTES_A_CALL * #calls
   local function put(field, value)
@@ -101,7 +101,8 @@ function failures.keep(step, batch, status, calls, chunk)
     put('status:' .. call.index, status)
     put('call:' .. call.index, call.call)
     put('grant:' .. call.index, call.grant)
-    put('about:' .. call.index, cjson.encode({chunk = chunk.number, worker = call.worker}))
+    local about = {chunk = chunk.number, worker = call.worker, holds_values = call.holds_values}
+    put('about:' .. call.index, cjson.encode(about))
   end
   local added = {kept = #calls, bytes = bytes, lost = status == 'lost' and #calls or 0}
   for _, share in ipairs(SHARES) do

@@ -52,6 +52,10 @@ function limits.forget_starts(_, bucket)
   redis.call('DEL', STARTS .. bucket)
 end
 
+function limits.throttled_key(bucket)
+  return THROTTLED .. bucket
+end
+
 -- A throttled entry waits apart from its lane, so that it holds up no other identity.
 function limits.throttle(bucket, queued)
   redis.call('ZADD', THROTTLED .. bucket, queued.turn, cjson.encode({lane = queued.lane, entry = queued.encoded}))
@@ -69,6 +73,7 @@ function limits.unthrottle(step, bucket)
       lanes.put_back(step, waiting.lane, tonumber(released[position + 1]), waiting.entry)
       lanes.announce(step, waiting.lane)
     end
+    require('waiting').note_throttled(tool_of(bucket), throttled)
     -- Released entries may turn out to be cancelled, and then nothing ends to release the next ones.
     if #released > 0 then look_at = step.now + LOOK_AGAIN_MS end
     if look_at and redis.call('EXISTS', throttled) == 1 then return timers.set('unthrottle', bucket, look_at) end

@@ -48,6 +48,10 @@ end
 function ACTIONS.begin(step, reported)
   local claim, batch = reported.claim, reported.batch
   local record = reported.starts
+  if require('pauses').stops(claim.lane) then
+    calls.requeue(step, batch.id, reported.index, claim.lane)
+    return {verdict = 'wait'}
+  end
   if not claim.idempotent then
     if record.paused then return {verdict = 'later'} end
     local run = require('starts').note(record, batch, {reported.index})
@@ -131,7 +135,8 @@ local function end_revoked(step, batch, report)
   if not ENDS_CLAIM[report.kind] then return nil end
   redis.call('HDEL', batch.hash, 'state:' .. report.indexes[1])
   if report.log then redis.call('HSET', batch.hash, 'log:' .. report.indexes[1], steps.text(report.log)) end
-  settling.end_calls(step, batch, report.indexes, {status = 'cancelled', cause = 'revoked'})
+  local cause = redis.call('HGET', batch.hash, 'revoked:' .. report.indexes[1])
+  settling.end_calls(step, batch, report.indexes, {status = 'cancelled', cause = cause})
 end
 
 local function act(step, runner, record, report, claim)

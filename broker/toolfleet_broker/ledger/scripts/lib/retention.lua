@@ -33,6 +33,7 @@ function retention.forget_spent(step)
 end
 
 function retention.forget_batch(step, id)
+  require('listings').forget_batch(step, id)
   local hash = batches.key(id)
   local batch = hashes.get(hash, {'key', 'key_retention', 'began'})
   if batch.key then

@@ -46,6 +46,7 @@ end
 -- Ends a membership. From here on the runner's exchanges are refused. Its calls are left to the caller for
 -- `reserved` milliseconds, and then to any worker.
 function runners.retire(step, id, reserved)
+  require('deaths').note(step, id)
   if redis.call('ZREM', runners.LEASES, id) == 0 then return end
   redis.call('ZREM', runners.NEWCOMERS, id)
   pools.remove_runner(redis.call('HGET', RUNNER .. id, 'pool'))

@@ -2,6 +2,7 @@
 -- Results are appended in chunks, and the chunk that completes the count finishes the batch.
 local hashes = require('hashes')
 local batches = require('batches')
+local listings = require('listings')
 local pushes = require('pushes')
 local retention = require('retention')
 local timers = require('timers')
@@ -12,6 +13,7 @@ local FIELDS_OF_ALL = {'call:', 'state:'}
 local FIELDS_OF_SOME = {'call:', 'state:', 'log:', 'grant:', 'progress:', 'children:'}
 
 function settling.finish(step, batch)
+  listings.finish_batch(step, batch.id)
   if batch.deadline then timers.clear('deadline', batch.id) end
   if batch.followups then
     for _, name in ipairs(hashes.list(batch.followups)) do require('followups').start(step, batch, name) end
@@ -52,6 +54,7 @@ end
 function settling.settle(step, batch, results)
   local indexes, chunk = results.indexes, results.chunk
   if results.status ~= 'ok' then settling.orphan_children(step, batch, indexes) end
+  if results.status ~= 'ok' or not results.simple then require('aftermath').of_settling(step, batch, results) end
   if batch.has_unique then require('unique').settle(step, batch, results) end
   drop_calls(batch, indexes, results.simple and FIELDS_OF_ALL or FIELDS_OF_SOME)
   batch.settled, batch.chunks, batch.bytes = batch.settled + #indexes, batch.chunks + 1, batch.bytes + #chunk

@@ -68,8 +68,11 @@ function unique.reserve(step, batch, index, lane, report)
   local first, copy = unpack(redis.call('HMGET', batch.hash, 'first:' .. index, 'copy:' .. index))
   if first then return {verdict = 'duplicate', first = first, result = steps.attach(step, copy)} end
   local record = find(step, report.values)
+  -- An operator's replay takes the place of the call that it runs again.
+  local replaced = redis.call('HGET', batch.hash, 'replay_of')
+  if record and record.call == replaced then record = unique.forget(step, report.values) end
   if not record then
-    if require('retention').is_spent(step, report.values) then
+    if not replaced and require('retention').is_spent(step, report.values) then
       return {verdict = 'ended'}, {status = 'lost', cause = 'doubt'}
     end
     take(step, batch, index, report)

@@ -1,5 +1,6 @@
--- Takes one queued call out of its entry (see lib/lanes.lua). Nothing records where that entry is, so it is
--- looked for: from the batch's turn on, in the tool's lanes and among its throttled entries.
+-- Takes one queued call out of its entry (see lib/lanes.lua), so that a paused or limited tool's depth stays
+-- true. Nothing records where that entry is, so it is looked for: from the batch's turn on, in the tool's
+-- lanes and among its throttled entries.
 local hashes = require('hashes')
 local lanes = require('lanes')
 local limits = require('limits')
@@ -69,8 +70,8 @@ local function throttled_entries(bucket, turn)
   return found
 end
 
--- Looks at a page of entries from `turn` on. Returns whether the call was there and, if it was not, the turn
--- to go on from. That is nil at the end, which is reached only if the entry moved meanwhile.
+-- Looks at a page of entries from `turn` on. Returns the turn to go on from, or nil if the call was there or
+-- no entries are left. An entry that moved meanwhile is missed, and its call is dropped when it is reached.
 function withdrawing.withdraw(step, batch, index, tool, turn)
   lanes.write(step)
   local go_on_from
@@ -82,11 +83,11 @@ function withdrawing.withdraw(step, batch, index, tool, turn)
   }) do
     for _, queued in ipairs(page) do
       local remove = queued.bucket and from_bucket or from_lane
-      if string.find(queued.encoded, batch.id, 1, true) and remove(step, batch, index, queued) then return true end
+      if string.find(queued.encoded, batch.id, 1, true) and remove(step, batch, index, queued) then return nil end
     end
     if #page == PAGE then go_on_from = math.min(go_on_from or math.huge, page[PAGE].turn) end
   end
-  return false, go_on_from and hashes.digits(go_on_from)
+  return go_on_from and hashes.digits(go_on_from)
 end
 
 return withdrawing

@@ -1,32 +1,43 @@
 #!lua flags=allow-oom
--- Takes a step in erasing an identity: it cancels a page of its unfinished batches, and removes finished ones.
--- In:  identity (its digest), newest (a place: later batches stay).
--- Out: the batches and calls that this step removed, and `more` unless it found nothing left to do.
+-- Takes a step in erasing an identity, oldest batch first. An unfinished batch is cancelled, and then removed
+-- by a later step. One whose follow-ups still need its results goes when they have finished.
+-- In:  identity (its digest), and the places `after` and `newest`, between which batches are erased.
+-- Out: the batches and calls that this step removed, how many it `deferred` to their follow-ups, the place to
+--      go on `after`, and `more` unless it found nothing left to do.
 local steps = require('steps')
+local hashes = require('hashes')
 local batches = require('batches')
 local cancelling = require('cancelling')
 local failures = require('failures')
 local listings = require('listings')
 local retention = require('retention')
+local unique = require('unique')
 
 local PAGE = 50
 
 return steps.write(function(step, request)
-  local listing, erased = 'identity:' .. request.identity, {batches = 0, calls = 0}
-  local ids = redis.call('ZRANGEBYSCORE', listings.key(listing), '-inf', request.newest, 'LIMIT', 0, PAGE)
-  for _, id in ipairs(ids) do
-    if step.effort <= 0 then break end
+  local listing = 'identity:' .. request.identity
+  local reply = {batches = 0, calls = 0, deferred = 0, after = request.after}
+  local flat = redis.call('ZRANGEBYSCORE', listings.key(listing), '(' .. request.after, request.newest, 'WITHSCORES',
+    'LIMIT', 0, PAGE)
+  reply.more = #flat > 0 or unique.erase(request.identity, PAGE)
+  for position = 1, #flat, 2 do
+    local id = flat[position]
     local batch = batches.load(id)
     if batch and not batches.is_finished(batch) then
-      step.effort = step.effort - 4
       cancelling.cancel(step, id, 'cancelled')
+      break
+    end
+    local kept = failures.forget(step, id)
+    if batch and not batch.expires then
+      redis.call('HSET', batch.hash, 'retention', '0')
+      redis.call('HDEL', batch.hash, 'refusals')
+      reply.deferred, reply.after = reply.deferred + 1, hashes.digits(tonumber(flat[position + 1]))
     else
-      local kept = failures.forget(step, id)
       retention.forget_batch(step, id)
       listings.set(step, listing, id, false)
-      erased.batches, erased.calls = erased.batches + 1, erased.calls + (batch and batch.calls or kept)
     end
+    reply.batches, reply.calls = reply.batches + 1, reply.calls + (batch and batch.calls or kept)
   end
-  erased.more = #ids > 0
-  return erased
+  return reply
 end)

@@ -79,7 +79,8 @@ return steps.write(function(step, request)
   local notices = read_notices(request.runner)
   redis.call('HSET', key, 'exchange', hashes.digits(request.number), 'told', hashes.digits(#notices))
   return {
-    outcome = 'done', now = step.stamp, claims = slice.claims, answers = answers, notices = notices,
+    outcome = 'done', lost = step.lost,
+    now = step.stamp, claims = slice.claims, answers = answers, notices = notices,
     more = slice.more or #notices == MOST_NOTICES, next_timer = next_timer,
     held_back = record.floor and slice.left,
     replicas = record.any and facts.replicas ~= '0' and server.replicas_to_confirm(step),

@@ -22,7 +22,7 @@ local function count_suspects(own_pools)
   local count = 0
   for tool, depth in pairs(hashes.all(lanes.SUSPECTS)) do
     for pool in pairs(own_pools) do
-      if require('pools').serves_any(pool, {tool}) then
+      if require('pools').serves_any(pool, {tool}) and not require('pauses').stops(lanes.name('suspect', tool)) then
         count = count + depth
         break
       end
@@ -47,6 +47,7 @@ return steps.write(function(step, request)
       table.insert(reply.retired, id)
     end
   end
+  require('counts').sample_waiting(step)
   reply.has_work, reply.suspects = #lanes.ready(0, 1) > 0, count_suspects(own_pools)
   reply.has_deaths = any_before(step, runners.LEASES) or any_before(step, runners.RETIRED)
   return reply

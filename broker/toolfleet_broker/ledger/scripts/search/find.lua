@@ -1,7 +1,7 @@
 #!lua flags=no-writes
 -- Finds calls, newest first, by walking the shortest listing that has all the batches that could match.
 -- In:  a `Query` of search.py.
--- Out: count, hits (unless `only_count`: each a batch, its place and its matching indexes), `inexact` if some
+-- Out: count, hits (unless `only_count`: each a batch and its matching indexes), `inexact` if some
 --      calls that were counted as `ok` may be failures that are no longer kept, and `next` if there is more to do.
 local steps = require('steps')
 local hashes = require('hashes')
@@ -136,7 +136,7 @@ return steps.read(function(step, query)
       if #indexes > 0 then
         reply.count = reply.count + #indexes
         reply.inexact = reply.inexact or batch.failures_gone and query.statuses and query.statuses.ok
-        if not query.only_count then table.insert(reply.hits, {batch = batch.id, place = place, indexes = indexes}) end
+        if not query.only_count then table.insert(reply.hits, {batch = batch.id, indexes = indexes}) end
       end
       effort, below = effort - BATCH_COST - (below - first), first
     until below == 0

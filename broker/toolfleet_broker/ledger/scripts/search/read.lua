@@ -46,7 +46,7 @@ return steps.read(function(step, request)
       index = index, tool = listings.tool_at(tools, stored.tool_of, index), worker = about.worker,
       kept = call.status ~= nil, replayed = call.replayed, resolution = attach(call.resolution),
       call = attach(call.call), grant = attach(call.grant or call.granted), state = attach(call.state),
-      log = attach(call.log), progress = attach(call.progress),
+      log = attach(call.log), progress = attach(call.progress), holds_values = about.holds_values,
     })
   end
   if request.with_head then

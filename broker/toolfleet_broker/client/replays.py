@@ -1,0 +1,69 @@
+"""Runs a failed call again, as a batch of its own."""
+
+import os
+
+from msgspec.structs import replace
+
+from toolfleet_broker.client.submission import Submission
+from toolfleet_broker.errors import CallConflict
+from toolfleet_broker.ledger import Ledger
+from toolfleet_broker.ledger.new_batch import Key, NewBatch, digest
+from toolfleet_broker.ledger.results import Result
+from toolfleet_broker.monitor.calls import Loaded, is_effect_unknown, load_one
+from toolfleet_broker.settings import Settings, ms
+from toolfleet_registry.providers.calls import ToolCall
+
+
+async def load_failure(ledger: Ledger, batch_id: str, index: int) -> tuple[Loaded, Result]:
+    loaded, name = await load_one(ledger, batch_id, index), f"call {index} of batch {batch_id}"
+    if not isinstance(loaded.facts, Result):
+        raise CallConflict(f"{name} has not ended")
+    if loaded.facts.status == "ok":
+        raise CallConflict(f"{name} ended ok")
+    if not loaded.records.kept:
+        raise CallConflict(f"{name} is no longer among the kept failures")
+    return loaded, loaded.facts
+
+
+async def replay(ledger: Ledger, batch_id: str, index: int, by: str, confirm: bool) -> str:
+    """Returns the id of the batch that runs it again."""
+    failed, result = await load_failure(ledger, batch_id, index)
+    if failed.records.replayed:
+        return failed.records.replayed
+    if is_effect_unknown(result, failed.records) and not confirm:
+        raise CallConflict(
+            f"call {index} of batch {batch_id} ended as {result.status}, and may have taken effect. "
+            "Check whether it did; then confirm the replay, or mark the call as dealt with"
+        )
+    batch = await Submission(ledger.settings, _batch_for(failed, ledger.settings)).store()
+    await ledger.operations.mark_replayed(batch_id, index, failed.records.tool, by, batch.id)
+    return batch.id
+
+
+def _batch_for(failed: Loaded, settings: Settings) -> NewBatch:
+    head, index, first = failed.head, failed.records.index, failed.head.options
+    if (stored := failed.records.read_call()) is None:
+        raise CallConflict(f"call {index} of batch {head.id} has no arguments to run with")
+    # What ran is what runs again, since the idempotency key is the same. The approval itself is not reused.
+    grant = failed.records.read_grant()
+    arguments = grant.edit.encode() if grant and grant.edit is not None else bytes(stored.arguments)
+    call = head.calls[index]
+    options = replace(
+        first,
+        key_base=first.key_base or head.id,
+        key_index=index if first.key_index is None else first.key_index,
+        replay_of=(head.id, index),
+        task_id=None,
+        trace=None,
+    )
+    # Under one key, requests that meet, or one that is repeated after a crash, store one batch.
+    name = digest(["replay", head.id, index])
+    return NewBatch(
+        id=os.urandom(16).hex(),
+        calls=[ToolCall(call.id, call.name, arguments, kind=call.kind)],
+        options=options,
+        retention=ms(settings.batch_retention),
+        paused={0} if stored.pause else set(),
+        owner=failed.owner,
+        key=Key(name, name),
+    )
