@@ -4,8 +4,7 @@ import pytest
 
 from tests.processes import wait_until
 from tests.tools import call
-from toolfleet import BatchNotFound
-from toolfleet_broker.errors import BatchUnfinished
+from toolfleet import BatchNotFound, BatchUnfinished
 
 
 def is_gone(batch):
@@ -15,18 +14,12 @@ def is_gone(batch):
         return True
 
 
-def delete(batch):
-    from toolfleet_broker.client.background import wait_for
-
-    wait_for(batch.aio.delete())
-
-
 @pytest.mark.parametrize("how", ["retention", "delete"])
 def test_a_key_outlives_its_results_and_repeats_no_call(served, fleet, how):
     calls = [call("send_email", to="a")]
     first = fleet.run(calls, key=how, retention=0.05 if how == "retention" else None)
     if how == "delete":
-        delete(fleet.batch(first.batch_id))
+        fleet.batch(first.batch_id).delete()
     wait_until(lambda: is_gone(fleet.batch(first.batch_id)))
     (again,) = fleet.run(calls, key=how)
     assert (first[0].status, again.status, len(served.entries("email"))) == ("ok", "lost", 1)
@@ -35,13 +28,13 @@ def test_a_key_outlives_its_results_and_repeats_no_call(served, fleet, how):
 
 def test_a_key_is_free_again_if_no_call_began_or_once_its_own_retention_ends(served):
     fleet, calls = served.fleet(key_retention=0.05), [call("send_email", to="b")]
-    delete(served.fleet().submit(calls, key="denied", approver="deny"))
+    served.fleet().submit(calls, key="denied", approver="deny").delete()
     assert fleet.run(calls, key="denied")[0].ok
-    delete(fleet.batch(fleet.run(calls, key="short").batch_id))
+    fleet.batch(fleet.run(calls, key="short").batch_id).delete()
 
     def runs_again():
         results = fleet.run(calls, key="short")
-        delete(fleet.batch(results.batch_id))
+        fleet.batch(results.batch_id).delete()
         return results[0].ok
 
     wait_until(runs_again)
@@ -49,12 +42,13 @@ def test_a_key_is_free_again_if_no_call_began_or_once_its_own_retention_ends(ser
 
 def test_a_keyed_call_has_the_same_idempotency_key_after_its_batch_is_gone(site):
     (site.folder / "keys.py").write_text(
-        "from toolfleet import tool\nregistry = [tool(lambda ctx: ctx.idempotency_key, name='key', idempotent=True)]"
+        "from toolfleet import tool\n"
+        "registry = [tool(lambda ctx: ctx.idempotency_key, name='key', idempotent=True)]"
     )
     site.worker("keys:registry", runners=1)
     fleet, calls = site.fleet(), [call("key"), call("key")]
     first = fleet.run(calls, key="turn-1")
-    delete(fleet.batch(first.batch_id))
+    fleet.batch(first.batch_id).delete()
     keys = [
         [result.value for result in each]
         for each in (first, fleet.run(calls, key="turn-1"), fleet.run(calls))
@@ -65,9 +59,9 @@ def test_a_keyed_call_has_the_same_idempotency_key_after_its_batch_is_gone(site)
 def test_an_unfinished_batch_can_not_be_deleted(site):
     batch = site.fleet().submit([call("echo")])
     with pytest.raises(BatchUnfinished, match="cancel it first"):
-        delete(batch)
+        batch.delete()
     batch.cancel()
-    delete(batch)
+    batch.delete()
     assert is_gone(batch)
 
 

@@ -1,4 +1,4 @@
-"""A stock Redis keeps only snapshots, so after a crash it goes back in time. No call may run twice for that."""
+"""A stock Redis keeps only snapshots, so after a crash it goes back in time. No call may run twice."""
 
 from collections import Counter
 

@@ -43,6 +43,9 @@ def rig(tmp_path, request):
     wait_until(
         lambda: any(it["master-link-status"] == "ok" for it in sentinel.client.sentinel_slaves("main"))
     )
+    wait_until(
+        lambda: replica.client.info()["uptime_in_seconds"] >= 2
+    )  # One that just started is not trusted.
     # The first address answers nothing, like a sentinel that is down.
     down = start(RedisServer, "down")
     down.kill()
@@ -99,7 +102,7 @@ def test_a_planned_failover_under_load_repeats_nothing_and_loses_no_batch(rig):
     rig.redis = rig.replica
     rig.carry_on()
     assert rig.fleet.signature(rig.load.call("once")).delay().get(timeout=60)["status"] == "ok"
-    assert rig.problems().keys() <= {"wrong", "bodies"}  # A reader may have seen a result that was then lost.
+    rig.check()
     assert worker.process.poll() is None
 
 

@@ -2,7 +2,6 @@
 
 from tests.chaos.rig import Rig
 from tests.chaos.test_memory import MIB, fill_past_maxmemory, redis_with
-from toolfleet_broker.client.background import wait_for
 
 
 def peak_memory(process):
@@ -15,7 +14,7 @@ def test_redis_and_the_worker_stay_within_their_bounds(tmp_path):
     with Rig(tmp_path, redis=redis_with(tmp_path, most)) as rig:
         worker, batch, _, _ = fill_past_maxmemory(rig, 1500, most)
         batch.cancel()
-        wait_for(batch.aio.delete())
+        batch.delete()
         rig.until(lambda: rig.fleet.status().workers[0].running == 0, "the worker to report")
         assert rig.fleet.run([{"name": "small"}])[0].ok
         assert rig.redis.client.info("memory")["used_memory_peak"] < 1.5 * most

@@ -30,6 +30,8 @@ class ServerFacts(Record):
 
 async def read_server_facts(ask: Ask, settings: Settings) -> ServerFacts:
     info = await read_info(ask)
+    if info.get("loading") == "1":  # Until it has loaded its data, it says that it keeps no log.
+        raise exceptions.BusyLoadingError("it is loading its data")
     has_log = info.get("aof_enabled") == "1"
     return ServerFacts(
         run_id=info.get("run_id", ""),

@@ -8,8 +8,8 @@ local hashes = require('hashes')
 local doubt = require('doubt')
 local server = require('server')
 
--- Two servers' clocks differ a little, and a server's uptime is given in whole seconds.
-local SAFE_SHARE, UPTIME_ERROR_MS = 0.8, 1000
+-- Two servers' clocks differ a little.
+local SAFE_SHARE = 0.8
 local FIELDS = {'run_id', 'node', 'durable', 'replicas', 'replica_wait', 'heard_at', 'short_since', 'short_at'}
 
 -- The old primary gives up on a replica only after `replica_wait`, so it did nothing alone before this time.
@@ -22,8 +22,10 @@ end
 -- Returns how many replicas to wait for from now on.
 local function judge_change(step, old, new)
   local replicas = tonumber(old.replicas)
-  local was_running = step.now - new.uptime + UPTIME_ERROR_MS < tonumber(old.heard_at)
-  local promoted = new.followed_another and was_running
+  -- Uptime counts whole seconds of the clock, so the server had started by the end of this one.
+  local started_by = step.now - step.now % 1000 - new.uptime + 1000
+  -- A primary that restarts from a snapshot also says that it followed another, but it was not up yet.
+  local promoted = new.followed_another and started_by <= tonumber(old.heard_at)
   if not new.followed_another and new.node and new.node ~= old.node then
     return new.replicas -- A Cluster has moved the slot, which loses nothing.
   elseif not new.followed_another and old.durable and new.has_log then
