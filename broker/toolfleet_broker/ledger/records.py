@@ -63,6 +63,8 @@ class Event(Struct, array_like=True):
     detail: str = ""
     until: float | None = None
     """When the back-off that follows it ends."""
+    harmless: bool = False
+    """Whether the attempt is known to have had no effect."""
 
 
 class AttemptLog(Struct, array_like=True, gc=False):
