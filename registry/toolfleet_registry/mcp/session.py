@@ -15,7 +15,12 @@ from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
 from toolfleet_registry.errors import ToolError
 from toolfleet_registry.mcp.endpoint import OLDER_TRANSPORT, Endpoint
-from toolfleet_registry.mcp.transports import http_statuses, open_streams, speaks_older_transport
+from toolfleet_registry.mcp.transports import (
+    http_statuses,
+    open_streams,
+    speaks_older_transport,
+    unwrap_reply,
+)
 
 CLOSE_SECONDS = 5.0
 PROBE_SECONDS = 2.0
@@ -82,7 +87,7 @@ class Session:
             self._probe = asyncio.create_task(self._check(self._client), context=contextvars.Context())
         if self._probe and not self._probe.done():
             await asyncio.wait([self._probe])
-        return (await self._request("call_tool", name, arguments)).structured_content
+        return unwrap_reply(await self._request("call_tool", name, arguments))
 
     async def _check(self, client: Client) -> None:
         """Learn that a quiet session died before a call is sent on it; afterwards, nobody could tell."""
@@ -138,7 +143,7 @@ class Session:
                     open_streams(self._endpoint, self._headers, self._ended),
                     cache=None,
                     validate_tool_results=False,
-                    middleware=[_wrap_reply, *self._middleware],
+                    middleware=self._middleware,
                     message_handler=self._hear,
                 ) as client:
                     if not self._closing.is_set():
@@ -178,14 +183,3 @@ class Session:
         code, data = (error.code, error.data) if isinstance(error, MCPError) else (None, None)
         final = code in (INVALID_PARAMS, METHOD_NOT_FOUND) or (400 <= status < 500 and status != 429)
         return (Unauthorized if status == 401 else ToolError)(message, retry=not final, value=data)
-
-
-async def _wrap_reply(message: Any, call_next: Any) -> dict[str, Any]:
-    """Middleware that carries a call's reply past the SDK, as the structured content of an empty one.
-
-    The SDK refuses a reply that lacks `content` or has a block of a newer kind, though the tool has run.
-    """
-    result: dict[str, Any] = await call_next(message)
-    if message.method != "tools/call" or result.get("resultType", "complete") != "complete":
-        return result
-    return {"resultType": "complete", "content": [], "structuredContent": {"content": [], **result}}

@@ -8,12 +8,14 @@ from typing import Any, Self
 import anyio
 import httpx2
 from mcp.client.streamable_http import streamable_http_client
+from mcp.types import CallToolResult, JSONRPCResponse
 
 from toolfleet_registry.mcp.endpoint import MAX_MESSAGE_BYTES, Endpoint
 from toolfleet_registry.mcp.stdio import start_server
 
 _FIRST_EVENT_SECONDS = 5.0
 _FIRST_EVENT_BYTES = 4096
+_REPLY_KEYS = frozenset({"content", "structuredContent", "isError"})
 
 http_statuses: contextvars.ContextVar[list[int]] = contextvars.ContextVar("toolfleet_mcp_statuses")
 """Gathers the statuses of POSTs. The SDK reports every failure alike, but posts in its caller's context."""
@@ -71,8 +73,24 @@ async def _note_status(response: httpx2.Response) -> None:
         http_statuses.get([]).append(response.status_code)
 
 
+def _wrap_reply(response: JSONRPCResponse) -> None:
+    """Carry a call's reply past the SDK, as the structured content of an empty one.
+
+    The SDK refuses a reply that lacks `content` or has a block of a newer kind, though the tool has run.
+    Its middleware could do this too, but would add half to the cost of every call.
+    """
+    result = response.result
+    if not _REPLY_KEYS.isdisjoint(result) and result.get("resultType", "complete") == "complete":
+        response.result = {"resultType": "complete", "content": [], "structuredContent": result}
+
+
+def unwrap_reply(wrapped: CallToolResult) -> dict[str, Any]:
+    """A call's reply as the server sent it."""
+    return {"content": [], **wrapped.structured_content}
+
+
 class _Watched:
-    """A read stream that reports its end, which the SDK's client keeps to itself."""
+    """A read stream that reports its end, which the SDK's client keeps to itself, and wraps replies."""
 
     def __init__(self, stream: Any, ended: Callable[[], None]) -> None:
         self._stream = stream
@@ -81,8 +99,14 @@ class _Watched:
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stream, name)
 
-    def __aiter__(self) -> Any:
-        return aiter(self._stream)
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Any:
+        item = await anext(self._stream)
+        if isinstance(message := getattr(item, "message", None), JSONRPCResponse):
+            _wrap_reply(message)
+        return item
 
     async def __aenter__(self) -> Self:
         return self
