@@ -1,7 +1,7 @@
 """What follows a batch: `then`, and the body of a stock Celery chord."""
 
-import json
 import random
+import sys
 import time
 
 import celery
@@ -9,7 +9,9 @@ import pytest
 
 from tests.chaos import faults
 from tests.chaos.checker import read_bodies
+from tests.chaos.rig import TOOLS
 from tests.leaks import leaked_keys
+from tests.processes import RedisServer
 
 
 @pytest.fixture
@@ -39,76 +41,100 @@ def all_ok(calls):
     return [(call["id"], "ok") for call in calls]
 
 
+def start_mutant(rig, name, url=None):
+    command = [sys.executable, "-m", "tests.chaos.chord_mutants", name, "worker", TOOLS]
+    return rig.site.worker(command=command, url=url or rig.redis.url, **rig.timing)
+
+
 def replace_when_dead(rig, victim):
     rig.harmed.add(victim.pid)
     assert victim.process.wait(30) == -9
     rig.worker()
 
 
-@pytest.mark.parametrize("mutant", ["die_before_dispatch", "die_after_dispatch"])
+@pytest.mark.parametrize("mutant", ["die_before_publishing", "die_after_publishing"])
 def test_then_is_sent_once_through_a_kill_after_the_last_result(rig, mutant):
-    victim = rig.worker(mutant)
+    victim = start_mutant(rig, mutant)
     sent = rig.load.send([rig.load.call("once") for _ in range(3)], then=True)
     replace_when_dead(rig, victim)
     rig.check()
     assert read_bodies(rig.redis.client, rig.load.bodies) == [[sent.results.to_dicts(), sent.key]]
 
 
-@pytest.mark.parametrize(
-    ("mutant", "times"), [("die_before_counting", 1), ("die_before_body", 1), ("die_after_body", 2)]
-)
-def test_a_stock_chords_body_is_sent_through_a_kill_after_the_last_result(rig, app, mutant, times):
-    victim, calls = rig.worker(mutant), [rig.load.call("once", until=rig.latch) for _ in range(2)]
+@pytest.mark.parametrize("step", ["counting", "publishing"])
+@pytest.mark.parametrize("when", ["before", "after"])
+def test_a_stock_chords_body_is_sent_once_through_a_kill_after_the_last_result(rig, app, when, step):
+    victim, calls = start_mutant(rig, f"die_{when}_{step}"), [rig.load.call("once")]
     send_chord(rig, app, calls)
-    rig.until(lambda: len(rig.journal.find("start")) == 2, "the starts")
-    rig.release()
     replace_when_dead(rig, victim)
-    assert bodies(rig, calls) == [all_ok(calls)] * times
-    assert len({json.loads(each)["headers"]["id"] for each in rig.redis.client.lrange("bodies", 0, -1)}) == 1
-
-
-@pytest.mark.parametrize(
-    ("command", "times"),
-    [
-        (b"ZRANGE\r\n$58\r\ncelery-taskset", 1),
-        (b"GET\r\n$56\r\ncelery-taskset", 1),
-        (b"LPUSH\r\n$6\r\nbodies", 2),
-    ],
-)
-def test_a_stock_chords_body_is_sent_through_a_lost_reply(rig, app, command, times):
-    worker, calls = rig.worker(), [rig.load.call("once") for _ in range(2)]
-    lost = worker.link.lose_reply(request=command)
-    send_chord(rig, app, calls)
-    assert bodies(rig, calls) == [all_ok(calls)] * times
-    assert lost.is_set()
-
-
-def test_a_stock_chords_body_is_sent_though_the_claim_to_send_it_ran_out(rig, app):
-    rig.worker("lose_first_claim")
-    send_chord(rig, app, calls := [rig.load.call("once") for _ in range(2)])
     assert bodies(rig, calls) == [all_ok(calls)]
 
 
-def test_every_stock_chord_gets_its_body_while_replies_are_lost_at_random(rig, app):
+@pytest.mark.parametrize("ordered", [True, False], ids=["sorted set", "list"])
+@pytest.mark.parametrize("request_has", [b'"answers"', b'"list":"bodies"'], ids=["counting", "publishing"])
+def test_a_stock_chords_body_is_sent_once_through_a_lost_reply(rig, app, request_has, ordered):
+    app.conf.result_backend_transport_options["result_chord_ordered"] = ordered
+    worker, calls = rig.worker(), [rig.load.call("once") for _ in range(3)]
+    lost = worker.link.lose_reply(request=request_has)
+    send_chord(rig, app, calls)
+    assert [sorted(body) for body in bodies(rig, calls)] == [sorted(all_ok(calls))]
+    assert lost.is_set()
+
+
+def test_without_its_mark_a_lost_reply_publishes_the_body_twice(rig, app):
+    start_mutant(rig, "forget_publishing", rig.link.url)
+    rig.link.lose_reply(request=b'"list":"bodies"')
+    send_chord(rig, app, calls := [rig.load.call("once")])
+    assert bodies(rig, calls) == [all_ok(calls)] * 2
+
+
+def test_every_stock_chord_gets_one_body_while_replies_are_lost_at_random(rig, app):
     worker, pick, calls, expected = rig.worker(), random.Random(1), [], set()
     for _ in range(20):
-        lost = worker.link.lose_reply(request=pick.choice([b"celery-task", b"ZRANGE", b"EVALSHA"]))
+        lost = worker.link.lose_reply(
+            request=pick.choice([b'"answers"', b'"handled"', b'"followup"', b"EVALSHA"])
+        )
         while not lost.is_set():
             send_chord(rig, app, header := [rig.load.call("once") for _ in range(pick.randint(2, 4))])
             calls += header
             expected.add(tuple(all_ok(header)))
             lost.wait(0.05)
-    assert set(map(tuple, bodies(rig, calls))) == expected
+    assert sorted(map(tuple, bodies(rig, calls))) == sorted(expected)
 
 
-def test_a_stock_chords_body_waits_while_redis_refuses_it(rig, app):
-    client, calls = rig.redis.client, [rig.load.call("once") for _ in range(2)]
-    rig.worker("fill_redis_before_body")
-    send_chord(rig, app, calls)
-    # More refusals than Celery's own retries make.
-    rig.until(lambda: client.info("errorstats").get("errorstat_OOM", {}).get("count", 0) > 12, "refusals")
-    client.config_set("maxmemory", 0)
+def test_a_stock_chords_body_waits_while_redis_is_full(rig, app):
+    rig.worker()
+    send_chord(rig, app, calls := [rig.load.call("once", until=rig.latch) for _ in range(2)])
+    rig.until(lambda: len(rig.journal.find("start")) == 2, "the starts")
+    with faults.out_of_memory(rig):
+        rig.release()
+        rig.until(lambda: "errorstat_OOM" in rig.redis.client.info("errorstats"), "a refused write")
     assert bodies(rig, calls) == [all_ok(calls)]
+
+
+def test_stock_chords_complete_when_the_primary_changes_behind_one_address(rig, app, tmp_path):
+    worker, old = rig.worker(), rig.redis
+    send_chord(rig, app, first := [rig.load.call("once")])
+    assert bodies(rig, first) == [all_ok(first)]
+    send_chord(rig, app, calls := [rig.load.call("once", until=rig.latch) for _ in range(2)])
+    rig.until(lambda: len(rig.journal.find("start")) == 3, "the starts")
+    old.client.config_set("repl-diskless-sync-delay", 0)
+    new = RedisServer(tmp_path / "new", "--replicaof", "127.0.0.1", old.port)
+    try:
+        rig.until(
+            lambda: old.client.info("replication").get("slave0", {}).get("state") == "online", "a replica"
+        )
+        worker.link._target = ("127.0.0.1", new.port)  # Open connections stay with the old one.
+        old.client.execute_command("FAILOVER")
+        rig.until(lambda: new.client.role()[0] == "master", "the failover")
+        rig.release()
+        rig.until(lambda: new.client.llen("bodies") == 2, "the body")
+        sent = [
+            [(each["id"], each["status"]) for each in body] for (body,) in read_bodies(new.client, "bodies")
+        ]
+        assert sorted(sent) == sorted([all_ok(first), all_ok(calls)])
+    finally:
+        new.kill()
 
 
 def test_doubled_header_messages_make_one_run_and_one_body(rig, app):
@@ -116,7 +142,7 @@ def test_doubled_header_messages_make_one_run_and_one_body(rig, app):
     send_chord(rig, app, calls)
     client.lpush(queue, *client.lrange(queue, 0, -1))
     rig.worker(), rig.worker()
-    rig.until(lambda: not client.exists(queue, f"{queue}:unacked"), "the messages to be taken")
+    rig.until(lambda: not client.exists(queue, f"{queue}:messages"), "the messages to be taken")
     assert bodies(rig, calls) == [all_ok(calls)]
 
 
@@ -150,8 +176,13 @@ def test_approvals_and_their_chords_outlast_a_restart_of_everything_and_every_ce
     rig.check()
 
 
-def test_a_header_message_that_a_worker_took_and_never_stored_comes_again(rig, app):
-    victim, calls = rig.worker("die_before_storing"), [rig.load.call("once") for _ in range(2)]
+@pytest.mark.parametrize("mutant", ["die_before_storing", "die_after_storing"])
+def test_a_header_message_that_a_dead_worker_took_comes_again(rig, app, mutant):
+    victim, calls = start_mutant(rig, mutant), [rig.load.call("again")]
     send_chord(rig, app, calls)
     replace_when_dead(rig, victim)
-    assert bodies(rig, calls) == [all_ok(calls)]
+    rig.until(lambda: rig.redis.client.exists("bodies"), "the body")
+    rig.until(lambda: not leaked_keys(rig.redis.client, rig.site.namespace), "the message to be dealt with")
+    assert [[each["status"] for each in body] for (body,) in read_bodies(rig.redis.client, "bodies")] == [
+        ["ok"]
+    ]

@@ -1,14 +1,13 @@
-import json
-import sys
-from datetime import UTC, datetime
+"""Chords, both ways: a batch's `then`, and Celery's own canvas over tool signatures."""
 
 import celery
 import pytest
+from celery.exceptions import ChordError
 
-from tests.processes import RedisServer, Worker, wait_until
+from tests.processes import RedisServer, Site, wait_until
 from tests.shop_celery import make_app
 from tests.tools import call
-from toolfleet import celery_app
+from tests.worker.shops import PREFIXED, shared_shop, start_shop, start_worker_that_knows
 
 MIXED = [
     call("refund", order_id="A", amount=500),
@@ -20,72 +19,43 @@ MIXED = [
 ]
 GATHERED = [["ok", "refunded 500"], ["error", None], ["timeout", None], ["invalid", None], ["invalid", None]]
 GATHERED.append(["ok", 2**70])
-PREFIXED = {
-    "broker_transport_options": {"global_keyprefix": "shop:"},
-    "result_backend_transport_options": {"global_keyprefix": "shop:"},
-}
-
-
-def start_shop(site, url, **conf):
-    """The user's app, with a stock Celery worker of its own."""
-    options = {"url": url, "queue": f"shop-{site.namespace}", **conf}
-    queues = f"{options['queue']},{options['queue']}-routed"
-    command = [
-        sys.executable,
-        "-m",
-        "celery",
-        "-A",
-        "tests.shop_celery",
-        "worker",
-        "-P",
-        "solo",
-        "-Q",
-        queues,
-    ]
-    command += ["--without-mingle", "--without-gossip", "--without-heartbeat"]
-    worker = Worker(command, site.folder / "shop.log", site.env() | {"SHOP": json.dumps(options)})
-    site.workers.append(worker)
-    return make_app(**options)
 
 
 @pytest.fixture
-def shop(site):
-    with start_shop(site, site.url) as app:
-        site.worker()
-        yield app
+def shop(served):
+    return shared_shop(served)
 
 
 def approve_the_refund(fleet):
     wait_until(fleet.approvals.pending)[0].approve(by="desk-1")
 
 
-@pytest.mark.parametrize(
-    ("db", "conf"), [(0, {}), (0, PREFIXED), (3, {})], ids=["plain", "prefixed", "other db"]
-)
-def test_the_body_runs_once_with_ordered_results_both_ways(site, db, conf):
-    app = start_shop(site, f"{site.url[:-1]}{db}", **conf)
-    site.worker()
-    fleet = site.fleet()
-
+@pytest.mark.parametrize(("db", "conf"), [(0, {}), (3, PREFIXED)], ids=["plain", "prefixed, in another db"])
+def test_the_body_runs_once_with_ordered_results_both_ways(served, fleet, shop, db, conf):
+    site, app = served, start_shop(served, f"{served.url[:-1]}{db}", **conf) if db else shop
     body = app.tasks["shop.gather"].s()
     answer = body.freeze()
-    batch = fleet.submit(MIXED, then=body, key="turn-1")
+    batch = fleet.submit(MIXED, then=body, key=f"turn-{db}")
     wait_until(
         lambda: batch.status().counts.keys() == {"awaiting_approval", "error", "timeout", "invalid", "ok"}
     )
     assert site.entries("body") == []
     approve_the_refund(fleet)
     assert answer.get(60) == GATHERED
-    fleet.submit(MIXED, then=body, key="turn-1")
+    fleet.submit(MIXED, then=body, key=f"turn-{db}")
 
     answer = celery.chord([fleet.signature(c, app=app) for c in MIXED], app.tasks["shop.gather"].s()).delay()
     approve_the_refund(fleet)
     assert answer.get(60) == GATHERED
     assert (len(site.entries("body")), len(site.entries("refund"))) == (2, 2)
 
+    # Here it is the app's own worker that sends the call.
+    step = fleet.signature(call("echo", value=1), app=app)
+    assert (app.tasks["shop.wrap"].s() | step).delay().get(60)["value"] == 1
 
-def test_a_chord_works_inside_a_chain_and_beside_the_apps_own_tasks(site, shop):
-    fleet, wrap, gather = site.fleet(), shop.tasks["shop.wrap"], shop.tasks["shop.gather"]
+
+def test_a_chord_works_inside_a_chain_and_beside_the_apps_own_tasks(fleet, shop):
+    wrap, gather = shop.tasks["shop.wrap"], shop.tasks["shop.gather"]
     header = [fleet.signature(call("add", a=1, b=2), app=shop), wrap.si(4)]
     answer = celery.chain(wrap.s(), celery.chord(header, gather.s()), wrap.s()).delay()
     assert answer.get(60)["value"] == [["ok", 3], ["theirs", 4]]
@@ -94,77 +64,16 @@ def test_a_chord_works_inside_a_chain_and_beside_the_apps_own_tasks(site, shop):
     assert (step | wrap.s()).delay().get(60)["value"]["value"]["identity"] == "customer-7"
 
 
-def test_then_may_be_a_chain_and_follows_the_apps_routes(site, shop):
-    fleet, routed = site.fleet(), shop.signature("shop.routed")
+def test_then_may_be_a_chain_and_follows_the_apps_routes(fleet, shop):
+    routed = shop.signature("shop.routed")
     chain = shop.tasks["shop.gather"].s() | shop.tasks["shop.wrap"].s()
     answers = chain.freeze(), routed.freeze()
     fleet.submit([call("echo", value=1)], then=chain)
     fleet.submit([], then=routed)
     assert [answer.get(60) for answer in answers] == [
         {"status": "theirs", "value": [["ok", 1]]},
-        f"shop-{site.namespace}-routed",
+        f"{shop.conf.task_default_queue}-routed",
     ]
-
-
-def test_a_stock_chord_outlives_its_expiry_while_a_call_waits(site, redis_server):
-    app = start_shop(site, site.url, result_chord_expires=3)
-    site.worker()
-    fleet = site.fleet()
-    assert app.tasks["shop.wrap"].delay().get(60)
-    header = [app.tasks["shop.wrap"].si(1), fleet.signature(MIXED[0], app=app)]
-    answer = celery.chord(header, app.tasks["shop.gather"].s()).delay()
-    redis_server.client.set(f"{site.namespace}-clock", 1, px=4500)
-    wait_until(lambda: not redis_server.client.exists(f"{site.namespace}-clock"))
-    approve_the_refund(fleet)
-    assert answer.get(60) == [["theirs", 1], ["ok", "refunded 500"]]
-
-
-def test_a_plain_celery_app_submits_a_batch(site, shop):
-    def send(*args, **kwargs):
-        return shop.send_task("toolfleet.submit", args, kwargs, queue=site.namespace)
-
-    calls = [call("send_email", to="a"), call("context")]
-    results = send(calls, identity="customer-7", key="k").get(60)
-    assert [results[0]["content"], results[1]["value"]["identity"]] == ["sent to a", "customer-7"]
-    assert send(calls, {"identity": "customer-7", "key": "k"}).get(60) == results
-    assert site.entries("email") == ["email a"]
-
-    body = shop.tasks["shop.gather"].s().set(queue=shop.conf.task_default_queue)
-    answer = body.freeze()
-    send(calls=[call("echo", value=1)], then=body)
-    assert answer.get(60) == [["ok", 1]]
-    with pytest.raises(ValueError, match="timeout must be"):
-        send(calls, timeout=-1).get(60)
-
-
-def test_countdown_priority_expiry_and_revoke_mean_what_they_do_in_celery(site, shop):
-    fleet = site.fleet()
-
-    def send(tool_call, **options):
-        return fleet.signature(tool_call, app=shop).apply_async(**options)
-
-    now = send(call("echo"), priority=9, compression="gzip").get(60)
-    later = send(call("echo"), eta=datetime.fromtimestamp(now["finished_at"] + 1, UTC)).get(60)
-    assert later["submitted_at"] >= now["finished_at"] + 0.999
-    assert send(call("send_email", to="a"), expires=-1).get(60)["status"] == "cancelled"
-
-    waiting = send(MIXED[0])
-    wait_until(fleet.approvals.pending)
-    control = celery_app([], site.url, namespace=site.namespace).control
-    wait_until(lambda: control.revoke(waiting.id, reply=True, limit=1))
-    # Celery marks the task as revoked at once. Its call's result follows, so that a chord can complete.
-    wait_until(lambda: shop.backend.get_task_meta(waiting.id, cache=False)["status"] == "SUCCESS")
-    assert shop.AsyncResult(waiting.id).result["status"] == "cancelled"
-    assert fleet.approvals.history()[0].status == "cancelled"
-    assert site.entries("email") == site.entries("refund") == []
-
-
-def test_a_message_that_is_not_ours_harms_no_other(site, shop, redis_server):
-    redis_server.client.lpush(site.namespace, "not a message")
-    stray = shop.send_task("shop.wrap", queue=site.namespace)
-    with pytest.raises(ValueError, match="has no task"):
-        stray.get(60)
-    assert site.fleet().signature(call("echo", value=1), app=shop).delay().get(60)["value"] == 1
 
 
 def test_a_signature_needs_no_app_of_the_users(fleet):
@@ -176,10 +85,109 @@ def test_a_signature_needs_no_app_of_the_users(fleet):
     )
 
 
-def test_a_body_on_another_redis_is_refused_rather_than_lost(site, tmp_path):
+def test_the_users_worker_sends_the_body_when_its_task_ends_last(fleet, shop, redis_server, tmp_path):
+    header = [
+        shop.tasks["shop.wait_for_file"].si(str(tmp_path / "go")),
+        fleet.signature(call("echo"), app=shop),
+    ]
+    answer = celery.chord(header, shop.tasks["shop.gather"].s()).delay()
+    parts = f"celery-taskset-meta-{answer.parent.id}.j"
+    # No call of the fleet's waits any more, so a task that never ends would not leave the keys for good.
+    wait_until(lambda: redis_server.client.ttl(parts) > 0)
+    (tmp_path / "go").touch()
+    assert answer.get(60) == [["theirs", "waited"], ["ok", None]]
+
+
+def test_a_failed_task_of_the_users_fails_the_chord_when_a_call_ends_last(served, fleet, shop, redis_server):
+    header = [shop.tasks["shop.quote"].si(0), fleet.signature(MIXED[0], app=shop)]
+    body = shop.tasks["shop.gather"].s().on_error(shop.signature("shop.alarm"))
+    answer = celery.chord(header, body).delay()
+    wait_until(lambda: redis_server.client.exists(f"celery-taskset-meta-{answer.parent.id}.j"))
+    approve_the_refund(fleet)
+    wait_until(lambda: shop.AsyncResult(answer.id).failed())
+    with pytest.raises(ChordError, match="a stay takes a night"):
+        shop.AsyncResult(answer.id).get(60)
+    assert wait_until(lambda: served.entries("alarm")) == [f"alarm {answer.id}"]
+    assert served.entries("body") == []
+
+
+def test_a_header_with_a_group_in_it_keeps_its_shape(fleet, shop):
+    def echo(value):
+        return fleet.signature(call("echo", value=value), app=shop)
+
+    header = [echo(1), echo(0) | celery.group(echo(2), echo(3))]
+    one, (two, three) = celery.chord(header, shop.tasks["shop.wrap"].s()).delay().get(60)["value"]
+    assert [one["value"], two["value"], three["value"]] == [1, 2, 3]
+
+
+def test_a_value_that_looks_like_one_of_kombus_types_reaches_the_body(fleet, shop):
+    odd, body = {"__type__": "order", "__value__": 7}, shop.tasks["shop.gather"].s()
+    answer = body.freeze()
+    fleet.submit([call("echo", value=[odd])], then=body)
+    assert answer.get(60) == [["ok", [odd | {"__literal__": True}]]]
+
+
+def test_a_stock_chord_that_waits_for_approval_survives_volatile_lru(tmp_path):
+    server = RedisServer(tmp_path / "redis", "--maxmemory-policy", "volatile-lru")
+    site, client = Site(server.url, tmp_path), server.client
+    try:
+        site.worker(runners=1)
+        fleet, app = site.fleet(), make_app(server.url, "bodies")
+        # The second chord waits on the first one's batch, through its key.
+        for _ in range(2):
+            header = [call("echo", value=1), MIXED[0]]
+            signatures = [fleet.signature(each, app=app, key=each["name"]) for each in header]
+            celery.chord(signatures, app.tasks["shop.gather"].s()).delay()
+        wait_until(lambda: len(client.keys("celery-taskset-meta-*.j")) == 2)
+        wait_until(lambda: not client.exists(site.namespace, f"{site.namespace}:messages"))
+        keys = client.keys("celery-taskset-meta-*")
+        assert [client.ttl(key) for key in keys] == [-1] * 4
+
+        client.expire(keys[0], 86400)  # As the user's worker does when a task of its own ends.
+        wait_until(lambda: client.ttl(keys[0]) == -1)
+        client.config_set("maxmemory", 1)
+        wait_until(lambda: not client.keys("celery-task-meta-*"), what="whatever can be evicted to go")
+        client.config_set("maxmemory", 0)
+        approve_the_refund(fleet)
+        wait_until(lambda: client.llen("bodies") == 2)
+        assert "cmdstat_select" not in client.info("commandstats")
+    finally:
+        site.close()
+        server.kill()
+
+
+@pytest.mark.parametrize(
+    ("conf", "problem"),
+    [({"accept_content": ["pickle"]}, "accept_content"), ({"task_protocol": 1}, "task_protocol=2")],
+)
+def test_an_app_that_could_not_read_the_messages_is_refused_at_once(site, conf, problem):
+    with make_app(site.url, "shop", **conf) as app:
+        with pytest.raises(ValueError, match=problem):
+            site.fleet().submit([call("echo")], then=app.tasks["shop.gather"].s())
+        with pytest.raises(ValueError, match=problem):
+            site.fleet().signature(call("echo"), app=app)
+
+
+def test_a_chord_whose_results_are_out_of_the_workers_reach_is_refused_at_once(site):
+    with make_app(site.url, "shop", backend="cache+memory://") as app:
+        wrap = app.tasks["shop.wrap"]
+        with pytest.raises(ValueError, match="must keep its results"):
+            site.fleet().submit([], then=celery.chord([wrap.s(), wrap.s()], wrap.s()))
+        with pytest.raises(ValueError, match="must keep its results"):
+            site.fleet().signature(call("echo"), app=app)
+
+
+def test_a_body_on_another_redis_is_refused_until_a_worker_knows_its_app(site, tmp_path):
     other = RedisServer(tmp_path / "other")
     try:
-        with make_app(other.url, "shop") as app, pytest.raises(ValueError, match="on the fleet's Redis"):
-            site.fleet().submit([call("echo")], then=app.tasks["shop.gather"].s())
+        with make_app(other.url, "shop") as app:
+            body, fleet = app.tasks["shop.gather"].s(), site.fleet()
+            with pytest.raises(ValueError, match="TOOLFLEET_CELERY_APPS"):
+                fleet.submit([call("echo")], then=body)
+            with pytest.raises(ValueError, match="must use the fleet's Redis as its broker"):
+                fleet.signature(call("echo"), app=app)
+            start_worker_that_knows(site, url=other.url, queue="shop")
+            fleet.submit([call("echo")], then=body)
+            wait_until(lambda: other.client.llen("shop") == 1)
     finally:
         other.kill()

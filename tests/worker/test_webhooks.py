@@ -1,6 +1,9 @@
 import base64
 import queue
 import threading
+import time
+from datetime import datetime
+from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -9,6 +12,7 @@ from standardwebhooks import Webhook
 from tests.processes import wait_until
 from tests.tools import call
 from toolfleet_broker.client.webhooks import check_webhook
+from toolfleet_worker.followups.webhooks import retry_after
 
 SECRET = "whsec_" + base64.b64encode(bytes(range(32))).decode()
 
@@ -23,10 +27,12 @@ def receiver():
             )
             self.send_response(server.statuses.pop(0) if server.statuses else 204)
             self.send_header("location", "/elsewhere")
+            self.send_header("retry-after", server.retry_after)
             self.end_headers()
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.received, server.statuses = queue.Queue(), []
+        server.retry_after = "0"
         server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
@@ -36,7 +42,10 @@ def receiver():
 def test_webhooks_are_signed_and_retried_from_the_ledger(site, receiver):
     hooks = {"webhook_secret": SECRET, "webhook_allow": f"{receiver.url}/done"}
     worker, fleet = site.worker(approval_webhook=f"{receiver.url}/asked", **hooks), site.fleet()
-    batch = fleet.submit([call("refund", order_id="A", amount=500)], webhook=f"{receiver.url}/done/1")
+    about = {"identity": "customer-7", "session_id": "chat-1", "key": "turn-1"}
+    batch = fleet.submit(
+        [call("refund", order_id="A", amount=500)], webhook=f"{receiver.url}/done/1", **about
+    )
     path, _, event = receiver.received.get(timeout=30)
     assert (path, event["type"], event["data"]["arguments"]["amount"]) == (
         "/asked",
@@ -53,6 +62,28 @@ def test_webhooks_are_signed_and_retried_from_the_ledger(site, receiver):
     assert (path, message_id) == refused[:2] == ("/done/1", message_id)
     assert (event["type"], event["data"]["id"]) == ("batch.finished", batch.id)
     assert event["data"]["results"] == batch.wait().to_dicts()
+    assert {name: event["data"][name] for name in about} == about
+    assert event == refused[2]
+    finished = datetime.fromisoformat(event["timestamp"]).timestamp()
+    assert finished == pytest.approx(batch.wait()[0].finished_at, abs=0.001)
+
+
+def test_a_webhook_waits_as_long_as_its_receiver_asks(site, receiver, redis_server):
+    site.worker(webhook_secret=SECRET, webhook_allow=receiver.url, runners=1)
+    receiver.statuses, receiver.retry_after = [429], "600"
+    batch, timers = site.fleet().submit([], webhook=receiver.url), f"{site.namespace}:timers"
+    ((_, due),) = wait_until(lambda: redis_server.client.zrange(timers, 0, -1, withscores=True))
+    assert 540 < due / 1000 - time.time() <= 600
+    site.fleet().batch(f"{batch.id}-webhook").cancel()
+
+
+def test_retry_after_is_seconds_or_a_date_and_at_most_a_day():
+    assert retry_after(formatdate(time.time() + 600, usegmt=True)) == pytest.approx(600, abs=60)
+    read = [
+        retry_after(text)
+        for text in ("120", "", "soon", "-5", "\N{SUPERSCRIPT TWO}", "9" * 400, formatdate(0))
+    ]
+    assert read == [120, 0, 0, 0, 0, 86400, 0]
 
 
 def test_a_worker_sends_only_where_its_own_settings_allow(site, receiver):

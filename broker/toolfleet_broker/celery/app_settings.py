@@ -10,78 +10,104 @@ import redis
 from celery import Celery
 from celery.backends.base import DisabledBackend
 from celery.backends.redis import RedisBackend
+from kombu.transport.redis import Channel
 
 from toolfleet_broker.celery.transport import connected_app
+from toolfleet_broker.ledger.followups import AppSettings
+from toolfleet_broker.ledger.messages import Source
 from toolfleet_broker.redis.address import Address
-from toolfleet_broker.settings import DAY, Settings
+from toolfleet_broker.settings import Settings
 
 _KEY_OPTIONS = ("global_keyprefix", "sep", "priority_steps", "result_chord_ordered")
-CHORD_SECONDS = 400 * DAY
 
 
-class Home(msgspec.Struct, omit_defaults=True):
-    """Key names and routes. Never an address or a password: the server is the fleet's."""
+class Description(msgspec.Struct, frozen=True):
+    """What the fleet can do with an app. Each problem is worded to follow the app's name."""
 
-    broker: dict[str, Any] = {}
-    backend: dict[str, Any] = {}
-    queue: str = "celery"
-    routes: dict[str, str] = {}
-    expires: float | None = DAY
-    chord_expires: float | None = DAY
-    problem: str | None = None
-    """Why a worker can't store results for this app."""
-
-
-_homes: WeakKeyDictionary[Celery, dict[tuple[Settings, int], Home]] = WeakKeyDictionary()
+    settings: AppSettings
+    is_elsewhere: bool = False
+    """Whether its broker is another than the fleet's Redis. Nothing more is known of it then."""
+    message_problem: str | None = None
+    """Why it can't exchange messages with the fleet."""
+    result_problem: str | None = None
+    """Why a worker can't store results for it."""
 
 
-def home_of(settings: Settings, app: Celery, signature: Any = None) -> Home:
-    """Describe `app`, with routes for its own tasks and for those that `signature` names."""
-    known, key = _homes.setdefault(app, {}), (settings, len(app.tasks))
-    if key not in known:
-        known[key] = _describe(settings, app)
-    home = known[key]
-    if named := {name: _queue(app, name) for name in _task_names(signature) if name not in app.tasks}:
-        return msgspec.structs.replace(home, routes=home.routes | named)
-    return home
+_described: WeakKeyDictionary[Celery, dict[tuple[Settings, int], Description]] = WeakKeyDictionary()
 
 
-def _describe(settings: Settings, app: Celery) -> Home:
-    conf, home = app.conf, Home(queue=app.conf.task_default_queue)
-    routes = conf.task_routes if isinstance(conf.task_routes, Mapping) else {}
-    names = {*app.tasks, *(name for name in routes if isinstance(name, str))}
-    home.routes = {name: queue for name in sorted(names) if (queue := _queue(app, name)) != home.queue}
-    if conf.broker_write_url:
-        with app.connection_for_write() as connection:
-            if connection.transport.driver_type != "redis":
-                raise ValueError(f"the Celery app {app.main!r} must use the fleet's Redis as its broker")
-            home.broker = _key_names(settings, connection.default_channel.pool, conf.broker_transport_options)
+def known_description(settings: Settings, app: Celery) -> Description | None:
+    return _described.get(app, {}).get((settings, len(app.tasks)))
+
+
+def describe(settings: Settings, app: Celery) -> Description:
+    """The first time, this blocks to ask Redis."""
+    if (description := known_description(settings, app)) is None:
+        description = _describe(settings, app)
+        _described.setdefault(app, {})[settings, len(app.tasks)] = description
+    return description
+
+
+def _describe(settings: Settings, app: Celery) -> Description:
+    conf = app.conf
+    if (broker := _broker_keys(settings, app)) is None:
+        return Description(AppSettings(), is_elsewhere=True)
+    routed = conf.task_routes if isinstance(conf.task_routes, Mapping) else {}
+    names = sorted({*app.tasks, *(name for name in routed if isinstance(name, str))})
+    routes = {name: queue for name in names if (queue := _queue(app, name)) != conf.task_default_queue}
+    described, problem = AppSettings(broker, queue=conf.task_default_queue, routes=routes), None
     backend = app.backend
-    if isinstance(backend, RedisBackend) and conf.result_serializer == "json":
-        try:
-            home.backend = _key_names(
-                settings, backend.client.connection_pool, conf.result_backend_transport_options
-            )
-        except ValueError as error:
-            home.problem = str(error)
-        home.expires, home.chord_expires = backend.expires, backend.chord_expires
+    if (keys := _backend_keys(settings, app)) is not None:
+        # Celery 5.7 gave chords an expiry of their own.
+        chord_expires = getattr(backend, "chord_expires", backend.expires)
+        described = msgspec.structs.replace(
+            described, backend=keys, expires=backend.expires, chord_expires=chord_expires
+        )
     elif not isinstance(backend, DisabledBackend):
-        home.problem = f"the Celery app {app.main!r} must keep its results, as JSON, in the fleet's Redis"
-    return home
+        problem = f"must keep its results, as JSON, on the fleet's Redis, {Address.of(settings)}"
+    return Description(described, message_problem=_message_problem(conf), result_problem=problem)
 
 
-def _key_names(settings: Settings, pool: redis.ConnectionPool, options: Mapping[str, Any]) -> dict[str, Any]:
+def _message_problem(conf: Any) -> str | None:
+    if not {"json", "application/json"} & set(conf.accept_content):
+        return "must have 'json' in its accept_content, since only JSON crosses the fleet's Redis"
+    if conf.task_protocol != 2:
+        return "must use task_protocol=2, which is Celery's default"
+    return None
+
+
+def _broker_keys(settings: Settings, app: Celery) -> dict[str, Any] | None:
+    if not app.conf.broker_write_url:
+        return {}
+    with app.connection_for_write() as connection:
+        if connection.transport.driver_type != "redis":
+            return None
+        return _key_names(settings, connection.default_channel.pool, app.conf.broker_transport_options)
+
+
+def _backend_keys(settings: Settings, app: Celery) -> dict[str, Any] | None:
+    if not (isinstance(app.backend, RedisBackend) and app.conf.result_serializer == "json"):
+        return None
+    return _key_names(settings, app.backend.client.connection_pool, app.conf.result_backend_transport_options)
+
+
+def _key_names(
+    settings: Settings, pool: redis.ConnectionPool, options: Mapping[str, Any]
+) -> dict[str, Any] | None:
+    """None if the pool leads to another server than the fleet's."""
     address = Address.of(settings)
+    if address.clustered and "address" not in options:
+        return None  # Only toolfleet's own transport keeps its keys in the fleet's slot.
     # Host names can't tell whether two URLs name one server. A subscription, seen from the other, can.
-    with redis.Redis.from_pool(address.pool()) as ours, ours.pubsub() as probe:
-        channel = f"{settings.namespace}:probe:{id(probe)}"
-        probe.subscribe(channel)
-        probe.get_message(timeout=settings.connect_timeout)
+    with redis.Redis.from_pool(address.pool()) as ours, ours.pubsub() as subscription:
+        channel = f"{settings.namespace}:probe:{id(subscription)}"
+        subscription.subscribe(channel)
+        subscription.get_message(timeout=settings.connect_timeout)
         if not redis.Redis(connection_pool=pool).publish(channel, ""):
-            raise ValueError(
-                f"the Celery app's broker and result backend must be on the fleet's Redis, {address}"
-            )
+            return None
     names = {name: options[name] for name in _KEY_OPTIONS if name in options}
+    if "priority_steps" in names:
+        names["priority_steps"] = list(names["priority_steps"])
     db = int(pool.connection_kwargs.get("db", 0))
     return names if db == address.db else names | {"db": db}
 
@@ -94,33 +120,47 @@ def _queue(app: Celery, name: str) -> str:
         return str(app.conf.task_default_queue)
 
 
-def _task_names(value: Any) -> Iterator[str]:
-    if isinstance(value, Mapping):
+def with_routes_for(described: AppSettings, app: Celery, signature: Any) -> AppSettings:
+    """Add routes for the tasks that `signature` names and the app does not define."""
+    names = {each["task"] for each in signatures_in(signature)} - app.tasks.keys()
+    return msgspec.structs.replace(
+        described, routes=described.routes | {name: _queue(app, name) for name in sorted(names)}
+    )
+
+
+def signatures_in(value: Any) -> Iterator[dict[str, Any]]:
+    """Every signature at any depth, the outermost first."""
+    if isinstance(value, dict):
         if isinstance(value.get("task"), str) and "options" in value:
-            yield value["task"]
+            yield value
         value = list(value.values())
     if isinstance(value, list | tuple):
         for item in value:
-            yield from _task_names(item)
+            yield from signatures_in(item)
 
 
-def app_at(settings: Settings, home: Home, waits: bool = False) -> Celery:
-    """An app that publishes and stores results as the described one does."""
-    return _app_at(settings, msgspec.json.encode(home), waits)
+def source_of(settings: Settings, described: AppSettings) -> Source:
+    """Where the app's messages for the fleet's queue land. It may block, as `Address.clustered` does."""
+    options = app_at(settings, AppSettings(described.broker)).conf.broker_transport_options
+    key = Address.of(settings).celery_prefix + options.get("global_keyprefix", "") + settings.namespace
+    return Source(key, options.get("sep", Channel.sep), options["db"])
+
+
+def app_at(settings: Settings, described: AppSettings, waits: bool = False) -> Celery:
+    """An app that publishes and stores results as the described one does. Only with `waits` can it `get`."""
+    return _app_at(settings, msgspec.json.encode(described), waits)
 
 
 @lru_cache(maxsize=64)
-def _app_at(settings: Settings, described: bytes, waits: bool) -> Celery:
-    home = msgspec.json.decode(described, type=Home)
+def _app_at(settings: Settings, encoded: bytes, waits: bool) -> Celery:
+    described = msgspec.json.decode(encoded, type=AppSettings)
     return connected_app(
         settings,
-        home.broker,
-        home.backend,
-        task_default_queue=home.queue,
-        task_routes={name: {"queue": queue} for name, queue in home.routes.items()},
-        result_expires=home.expires,
-        # One call's result must not start the clock on a chord whose other calls wait for a person.
-        result_chord_expires=CHORD_SECONDS,
+        described.broker,
+        described.backend,
+        task_default_queue=described.queue,
+        task_routes={name: {"queue": queue} for name, queue in described.routes.items()},
+        result_expires=described.expires,
+        result_chord_expires=described.chord_expires,
         toolfleet_waits=waits,
-        toolfleet_completes=not waits,
     )

@@ -1,24 +1,64 @@
-"""Celery's messages: those that bring batches, and those that follow-ups publish."""
+"""Celery's side of Redis: the messages that bring batches, and the results and messages that follow them."""
 
 from collections.abc import Sequence
+from typing import Literal
 
+from msgspec import Struct
+
+from toolfleet_broker.coalescing import Coalescer
+from toolfleet_broker.ledger.records import encode
 from toolfleet_broker.ledger.store import Store
-from toolfleet_broker.ledger.wire import Nothing, Record, Text
+from toolfleet_broker.ledger.wire import Nothing, Record, Text, Texts
+from toolfleet_broker.redis.connection import Ask
 from toolfleet_broker.settings import ms
 
-# kombu keeps a list for each step of priority, named after the queue.
-_PRIORITY_SUFFIXES = ("", "\x06\x163", "\x06\x166", "\x06\x169")
+_MOST_REVOKED = 100_000
+_MOST_ANSWERS = 200
+_MOST_BYTES = 1 << 20
+
+
+class Source(Struct, frozen=True):
+    """The fleet's queue, as one Celery app names it. kombu has a list for each priority: KEY SEPARATOR N."""
+
+    key: str
+    separator: str
+    db: int
+
+
+class ListKey(Struct, frozen=True):
+    key: str
+    db: int
+
+
+class Chord(Record):
+    """A Celery chord in its app's result backend. See scripts/lib/chords.lua."""
+
+    key: str
+    db: int
+    own_db: int
+    every: int
+    """The longest that its keys may be left with an expiry, in ms."""
+    expires: int
+    """Seconds for which it is kept once no batch holds it. 0 is for ever."""
+    ordered: bool
 
 
 class Handled(Record):
     """A message that was dealt with. With `again_at`, a time in ms, it is brought again then."""
 
     number: str
+    task: str | None = None
     again_at: int | None = None
+    batch: str | None = None
+    """The batch that it brought."""
+    has_own_key: bool = False
+    """Whether the sender gave that batch its key, so that the task's id does not lead to it."""
+    chord: Chord | None = None
 
 
 class _Take(Record):
-    lists: Sequence[str]
+    sources: Sequence[Source]
+    own_db: int
     lease: int
     handled: Sequence[Handled]
 
@@ -26,15 +66,80 @@ class _Take(Record):
 class Incoming(Record):
     number: str
     text: Text
+    origin: str = ""
+    """`origin_of` the source that it came from."""
+
+
+def origin_of(source: Source) -> str:
+    return f"{source.db} {source.key}"
 
 
 class Taken(Record):
     now: int
     messages: Sequence[Incoming] = ()
+    lists: Sequence[ListKey] = ()
+    """Those that had messages."""
     more: bool = False
+    next_due: int | None = None
+    any_revoked: bool = False
 
 
-class Outgoing(Record):
+class RevokedTask(Record):
+    """`key` is the digest of its batch's default key. `batch` and `index` are read off its id."""
+
+    id: str
+    key: str
+    batch: str | None = None
+    index: str | None = None
+
+
+class _Revoke(Record):
+    tasks: Sequence[RevokedTask]
+    terminate: bool
+    retention: int
+    most: int
+
+
+class TaskResult(Record):
+    key: str
+    text: Text
+    expires: int
+
+
+class ChordPart(Record):
+    chord: Chord
+    text: Text
+    score: int | Literal["+inf"]
+
+
+class Answer(Record):
+    """What the follow-up of a batch writes to a result backend."""
+
+    batch: str
+    followup: str
+    db: int
+    own_db: int
+    result: TaskResult | None = None
+    part: ChordPart | None = None
+
+
+class _Answers(Record):
+    answers: Sequence[Answer]
+
+
+class Answered(Record):
+    """`header` is there if this answer completed a chord whose body has not been sent."""
+
+    followup: str
+    header: Texts | None = None
+    is_nested: bool = False
+
+
+class _AnswersReply(Record):
+    answers: list[Answered]
+
+
+class _Outgoing(Record):
     list: str
     text: Text
 
@@ -44,35 +149,84 @@ class _Publish(Record):
     followup: str
     db: int
     own_db: int
-    messages: Sequence[Outgoing]
+    messages: Sequence[_Outgoing]
+    chord: Chord | None = None
+
+
+class _AddApp(Record):
+    name: str
+    source: Text
 
 
 class Messages:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._queue = store.settings.namespace
+        self._own_db = store.connection.address.db
+        self._answers = Coalescer(self._answer_together)
 
-    async def take(self, handled: Sequence[Handled]) -> Taken:
-        """Take messages under a lease, and say which of the earlier ones were dealt with."""
-        lists = [self._queue + suffix for suffix in _PRIORITY_SUFFIXES]
-        return await self._store.run(
-            "messages/take", _Take(lists, ms(self._store.settings.lease), handled), Taken
-        )
+    async def add_app(self, name: str, source: Source | None) -> None:
+        """Note that workers can reach this app, and that they are to take messages from its `source`."""
+        await self._store.run("messages/add_app", _AddApp(name, Text(encode(source or {}))), Nothing)
+
+    async def has_app(self, name: str) -> bool:
+        return bool(await self._store.command("HEXISTS", "celery-apps", name))
+
+    async def take(self, sources: Sequence[Source], handled: Sequence[Handled]) -> Taken:
+        """Say which messages were dealt with, and take more, from these sources and those of the apps."""
+        request = _Take(sources, self._own_db, ms(self._store.settings.lease), handled)
+        return await self._store.run("messages/take", request, Taken)
 
     async def acknowledge(self, handled: Sequence[Handled]) -> None:
         """Like `take`, but takes nothing and tries once."""
-        await self._store.once("messages/take", _Take((), 0, handled), Taken)
+        await self._store.once("messages/take", _Take((), self._own_db, 0, handled), Taken)
 
-    async def wait(self, seconds: float) -> None:
-        """Until a message is there. Moving the last one to where it is already waits without taking it."""
-        queue = self._queue
-        await self._store.connection.once(lambda ask: ask("BLMOVE", queue, queue, "RIGHT", "RIGHT", seconds))
+    async def wait(self, watched: ListKey, seconds: float) -> bool:
+        """Whether a message came in time. After a wait in another database, use this ledger for no more."""
+
+        async def send(ask: Ask) -> bool:
+            if watched.db != self._own_db:
+                await ask("SELECT", watched.db)
+            # Moving the last message to where it is already waits without taking it.
+            return await ask("BLMOVE", watched.key, watched.key, "RIGHT", "RIGHT", seconds) is not None
+
+        return await self._store.connection.once(send)
+
+    async def find_subscriptions(self, channels: Sequence[str], pattern: str) -> list[str]:
+        """The channels that match `pattern` and have a subscriber. Skipped if all of `channels` have one."""
+
+        async def send(ask: Ask) -> list[str]:
+            if all((await ask("PUBSUB", "NUMSUB", *channels))[1::2]):
+                return []
+            return [name.decode(errors="replace") for name in await ask("PUBSUB", "CHANNELS", pattern)]
+
+        return await self._store.connection.once(send)
+
+    async def revoke(self, tasks: Sequence[RevokedTask], terminate: bool) -> None:
+        request = _Revoke(tasks, terminate, ms(self._store.settings.key_retention), _MOST_REVOKED)
+        await self._store.run("messages/revoke", request, Nothing)
+
+    async def find_revoked(self, task_ids: Sequence[str]) -> set[str]:
+        times = await self._store.command("ZMSCORE", "revoked", *task_ids)
+        return {task_id for task_id, time in zip(task_ids, times, strict=True) if time is not None}
+
+    async def answer(self, answer: Answer) -> Answered:
+        """Store a task's result and count it in its chord, once however often this follow-up asks."""
+        size = sum(len(each.text.data) for each in (answer.result, answer.part) if each)
+        return await self._answers.ask(answer, max(1 / _MOST_ANSWERS, size / _MOST_BYTES))
+
+    async def _answer_together(self, answers: list[Answer]) -> list[Answered]:
+        return (await self._store.run("messages/answer", _Answers(answers), _AnswersReply)).answers
 
     async def publish(
-        self, batch: str, followup: str, db: int | None, messages: Sequence[tuple[str, str]]
+        self,
+        batch: str,
+        followup: str,
+        db: int | None,
+        messages: Sequence[tuple[str, str]],
+        completed: Chord | None = None,
     ) -> None:
-        """Put each message on its list, once however often this follow-up of the batch asks."""
-        own_db = self._store.connection.address.db
-        outgoing = [Outgoing(name, Text(text.encode())) for name, text in messages]
-        request = _Publish(batch, followup, own_db if db is None else db, own_db, outgoing)
+        """Put each message on its list, once however often this follow-up asks, and remove the chord."""
+        outgoing = [_Outgoing(name, Text(text.encode())) for name, text in messages]
+        own_db = self._own_db
+        request = _Publish(batch, followup, own_db if db is None else db, own_db, outgoing, completed)
         await self._store.run("messages/publish", request, Nothing)

@@ -1,132 +1,155 @@
-"""The Celery tasks `toolfleet.submit` and `toolfleet.call`: each stores a batch, whose end completes it."""
+"""Takes the messages of the queue through which Celery clients submit.
 
-import base64
-import hashlib
-from datetime import datetime
-from typing import Any
+Celery's own consumer loses a message if its worker dies between popping and recording it. Until its batch
+is in the ledger such a message is the only copy, so here it leaves Redis only afterwards.
+"""
 
-import msgspec
-from celery.worker.state import revoked
-from kombu.compression import decompress
+import asyncio
+import logging
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cached_property
+
 from msgspec.structs import replace
+from redis import exceptions
 
-from toolfleet_broker.celery.app_settings import Home, app_at
-from toolfleet_broker.celery.signatures import CALL_TASK, SUBMIT_TASK, SentCall
-from toolfleet_broker.client.fleet import AsyncFleet
-from toolfleet_broker.client.submission import Submission
-from toolfleet_broker.errors import BatchNotFound
-from toolfleet_broker.ledger.new_batch import KeepAlive
-from toolfleet_broker.ledger.records import encode
-from toolfleet_broker.settings import Settings, ms
-from toolfleet_registry.execution.outcomes import Outcome
-from toolfleet_registry.execution.threads import run_in_thread
-from toolfleet_registry.providers.calls import ToolCall
+from toolfleet_broker.celery.app_settings import source_of
+from toolfleet_broker.errors import FleetFull, FleetUnavailable
+from toolfleet_broker.ledger import Ledger
+from toolfleet_broker.ledger.followups import AppSettings
+from toolfleet_broker.ledger.messages import Handled, Incoming, ListKey, Source, Taken
+from toolfleet_broker.settings import Settings
+from toolfleet_worker.celery.senders import Senders
+from toolfleet_worker.celery.task_batches import TaskBatches
+from toolfleet_worker.celery.task_messages import Task, read_task
+from toolfleet_worker.followups.task_answers import chord_of
 
-_HEADERS = ("id", "group", "group_index", "root_id", "parent_id", "ignore_result")
-_CANVAS = ("chord", "chain", "callbacks")
-_CHORD_KEYS = ("", ".j", ".t", ".s", ".d")
-_WITHDRAWN = Outcome("cancelled", "Error: its Celery task was revoked or expired. The tool did not run.")
+_LOOK_SECONDS = 2.5
+"""How often an idle worker looks at the lists that it does not wait on."""
+_WAIT_SECONDS = 10.0
+_GATHER_SECONDS = 0.01
+"""While several chords arrive at once, a message at a time, this pause lets their calls share round trips."""
+_PASSING = (FleetUnavailable, FleetFull, exceptions.RedisError)
 
-
-class Message(msgspec.Struct):
-    """A task in Celery's message protocol 2, as kombu keeps it in Redis."""
-
-    body: str
-    headers: dict[str, Any]
-    properties: dict[str, Any]
-
-    def read(self) -> tuple[list[Any], dict[str, Any], dict[str, Any] | None]:
-        body = base64.b64decode(self.body) if self.properties.get("body_encoding") else self.body.encode()
-        if method := self.headers.get("compression"):
-            body = decompress(body, method)
-        return msgspec.json.decode(body, type=tuple[list[Any], dict[str, Any], dict[str, Any] | None])
-
-    def time(self, header: str) -> int:
-        text = self.headers.get(header)
-        return ms(datetime.fromisoformat(text).timestamp()) if text else 0
+log = logging.getLogger("toolfleet.worker")
 
 
 class Intake:
     def __init__(self, settings: Settings) -> None:
-        self._fleet = AsyncFleet(**msgspec.structs.asdict(settings))
-        self._revoked: set[str] = set()
+        self._settings, self._ledger = settings, Ledger(settings)
+        self._batches, self._senders = TaskBatches(settings), Senders(self._ledger)
+        self._arrivals = _Arrivals(settings)
+        self._handled: list[Handled] = []
+        self._crowded = False
 
-    async def accept(self, message: Message, now: int) -> int | None:
-        """Store the message's batch, or return the time that its countdown ends. A repeat is harmless."""
-        if (eta := message.time("eta")) > now:
-            return eta
-        request = {name: message.headers.get(name) for name in _HEADERS}
-        withdrawn = request["id"] in revoked or 0 < message.time("expires") <= now
+    async def serve(self) -> None:
+        """Until cancelled."""
         try:
-            args, kwargs, canvas = message.read()
-            request |= {name: (canvas or {}).get(name) for name in _CANVAS}
-            tasks: dict[str, Any] = {CALL_TASK: self._call, SUBMIT_TASK: self._submit}
-            if (take := tasks.get(message.headers["task"])) is None:
-                raise ValueError(f"toolfleet has no task {message.headers['task']!r}")
-            await take(request, withdrawn, *args, **kwargs)
-        except (ValueError, TypeError) as error:
-            backend = app_at(self._fleet.settings, Home()).backend
-            await run_in_thread(backend.mark_as_failure, request["id"], ValueError(str(error)))
-        return None
-
-    async def cancel_revoked(self) -> None:
-        """Celery's `revoke` cancels the batch of a task that was given no `key`."""
-        new = set(revoked.as_dict()) - self._revoked if revoked else ()
-        for task_id in new:
-            if batch := await self._fleet.ledger.batches.find_key(_key(task_id)):
+            while True:
                 try:
-                    await self._fleet.batch(batch).cancel()
-                except BatchNotFound:
-                    continue
-        self._revoked = {task_id for task_id in (*self._revoked, *new) if task_id in revoked}
+                    await self._ledger.address.discover()
+                    await self._senders.announce_apps()
+                    await self._take()
+                except _PASSING:
+                    await asyncio.sleep(0.25)
+        finally:
+            await self._arrivals.close()
+            if self._handled:
+                with suppress(*_PASSING):
+                    await self._ledger.messages.acknowledge(self._handled)
+            await self._ledger.close()
 
-    async def _submit(
-        self, request: Any, withdrawn: bool, /, calls: Any, options: Any = None, **named: Any
-    ) -> None:
-        await self._store(request, withdrawn, calls, {**(options or {}), **named}, None)
+    @cached_property
+    def _sources(self) -> tuple[Source, Source]:
+        own = source_of(self._settings, AppSettings())
+        return own, replace(own, separator=":")  # Celery's manual suggests that separator.
 
-    async def _call(self, request: Any, withdrawn: bool, /, sent: str) -> None:
-        call = msgspec.json.decode(sent, type=SentCall)
-        read = ToolCall(call.id, call.name, call.arguments.encode(), call.problem)
-        try:
-            await self._store(request, withdrawn, [read], call.options, call)
-        except ValueError as error:  # A failed task would cancel its chord's body, so this too is a result.
-            await self._store(
-                request, withdrawn, [ToolCall(call.id, call.name, problem=str(error))], {}, call
-            )
-
-    async def _store(
-        self, request: Any, withdrawn: bool, calls: Any, options: Any, call: SentCall | None
-    ) -> None:
-        fleet, home = self._fleet, call.home if call else Home()
-        if options.get("approver") == "interactive":
-            raise ValueError("approver='interactive' needs a terminal; use 'pause'")
-        options |= {"key": options.get("key") or _key(request["id"])}
-        batch = (await fleet.prepare(calls, options, call.trace if call else None)).batch
-        name = f"task-{hashlib.sha256(encode([request['id'], request['group_index']])).hexdigest()[:16]}"
-        reply = {
-            "kind": "task",
-            "request": encode(request).decode(),
-            "home": home,
-            "single": call is not None,
-        }
-        batch = replace(
-            batch,
-            settled=dict.fromkeys(range(len(batch.calls)), _WITHDRAWN) if withdrawn else batch.settled,
-            followups={**batch.followups, name: reply},
-            reply=name,
-            keepalive=_keepalive(fleet, request["group"], home)
-            if request["chord"] and request["group"]
-            else None,
+    async def _take(self) -> None:
+        taken = await self._ledger.messages.take(self._sources, self._handled)
+        self._handled = []
+        self._arrivals.watch([ListKey(self._sources[0].key, self._sources[0].db), *taken.lists])
+        if not taken.messages:
+            self._crowded = False
+            until_due = (taken.next_due - taken.now) / 1000 if taken.next_due else _LOOK_SECONDS
+            await self._arrivals.wait(min(until_due, _LOOK_SECONDS))
+            return
+        tasks = [(message, task) for message in taken.messages if (task := self._read(message))]
+        task_ids = [task.request.id for _, task in tasks]
+        revoked = await self._ledger.messages.find_revoked(task_ids) if taken.any_revoked and tasks else ()
+        await asyncio.gather(
+            *(self._accept(message, task, taken, task.request.id in revoked) for message, task in tasks)
         )
-        await Submission(fleet.settings, batch).store()
+        chords = {task.request.group for _, task in tasks} - {None}
+        self._crowded = len(chords) > (0 if self._crowded else 1)
+        if self._crowded and not taken.more:
+            await asyncio.sleep(_GATHER_SECONDS)
+
+    def _read(self, message: Incoming) -> Task | None:
+        try:
+            return read_task(message.text.data)
+        except (ValueError, RecursionError) as error:
+            log.error("dropped a message that is not a Celery task: %s", error)
+            self._handled.append(Handled(message.number))
+            return None
+
+    async def _accept(self, message: Incoming, task: Task, taken: Taken, is_revoked: bool) -> None:
+        handled = Handled(message.number, task.request.id)
+        try:
+            if task.eta > taken.now and not is_revoked:
+                handled = replace(handled, again_at=task.eta)
+            else:
+                app = await self._senders.app_of(task, message.origin)
+                batch = await self._batches.store(task, app, is_revoked or 0 < task.expires <= taken.now)
+                chord = chord_of(self._settings, app, task.request)
+                handled = replace(
+                    handled, batch=batch, has_own_key=bool(task.options.get("key")), chord=chord
+                )
+        except _PASSING:
+            handled = replace(handled, again_at=taken.now + 1000)
+        except Exception:
+            log.exception(
+                "dropped Celery task %r, which could be neither stored nor refused", task.request.id
+            )
+        self._handled.append(handled)
 
 
-def _key(task_id: str) -> str:
-    return f"Celery task {task_id}"
+class _Arrivals:
+    """Waits for a message on any list that has had one. Redis needs a connection for each."""
 
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._watchers: dict[ListKey, asyncio.Task[None]] = {}
+        self._idle, self._arrived = asyncio.Event(), asyncio.Event()
 
-def _keepalive(fleet: AsyncFleet, group: str, home: Home) -> KeepAlive:
-    backend, db = app_at(fleet.settings, home).backend, fleet.address.db
-    keys = [backend.get_key_for_group(group, suffix).decode() for suffix in _CHORD_KEYS]
-    return KeepAlive(keys, ms(min((home.chord_expires or 180) / 3, 60)), home.backend.get("db", db), db)
+    def watch(self, lists: Iterable[ListKey]) -> None:
+        for each in lists:
+            if each not in self._watchers:
+                self._watchers[each] = asyncio.create_task(self._watch(each))
+
+    async def wait(self, seconds: float) -> None:
+        self._arrived.clear()
+        self._idle.set()
+        try:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(seconds):
+                    await self._arrived.wait()
+        finally:
+            self._idle.clear()
+
+    async def _watch(self, watched: ListKey) -> None:
+        ledger = Ledger(self._settings, blocks_for=_WAIT_SECONDS)
+        try:
+            while await self._idle.wait():
+                try:
+                    if await ledger.messages.wait(watched, _WAIT_SECONDS):
+                        self._idle.clear()
+                        self._arrived.set()
+                except _PASSING:
+                    await asyncio.sleep(0.25)
+        finally:
+            await ledger.close()
+
+    async def close(self) -> None:
+        for watcher in self._watchers.values():
+            watcher.cancel()
+        await asyncio.gather(*self._watchers.values(), return_exceptions=True)

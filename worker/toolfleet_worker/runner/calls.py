@@ -18,7 +18,7 @@ from toolfleet_registry.execution.stored_changes import encode_changes
 from toolfleet_registry.execution.terms import after_crash
 from toolfleet_registry.execution.timeouts import Timeouts
 from toolfleet_worker.celery.internals import revoked_ids
-from toolfleet_worker.followups.errands import Errand
+from toolfleet_worker.followups.tool import Followups
 from toolfleet_worker.runner.attempts import ClaimedAttempt, ToolAttempt
 from toolfleet_worker.runner.claims import CallKey, ClaimReader
 from toolfleet_worker.runner.greenlets import Greenlets
@@ -44,7 +44,7 @@ class Calls:
         assignment: Assignment,
         row: Row,
         deps: Any,
-        follow_up: Errand,
+        followups: Followups,
         timeouts: Timeouts,
         on_change: Callable[[], None],
     ) -> None:
@@ -57,7 +57,7 @@ class Calls:
         self.marks, self.pacing, self.observer = Marks(row), Pacing(), Observer(worker)
         self.tracer_for, self.began = self.observer.tracer_for, self.observer.began
         self._progress: dict[CallKey, Progress] = {}
-        self.claims = ClaimReader(worker, assignment, deps, follow_up, self.marks, self._progress.__setitem__)
+        self.claims = ClaimReader(worker, assignment, deps, followups, self.marks, self._progress.__setitem__)
         self._asking: dict[CallKey, asyncio.Future[bool]] = {}
         self._cleaning_up: set[asyncio.Task[None]] = set()
         # A thread that nothing will ever end must not use up the caller's own process.

@@ -14,7 +14,7 @@ from toolfleet_registry.execution import outcomes
 from toolfleet_registry.execution.terms import Terms
 from toolfleet_registry.providers.schemas import unknown_tool
 from toolfleet_registry.tools.base import BaseTool
-from toolfleet_worker.followups.errands import Errand
+from toolfleet_worker.followups.tool import Followups
 from toolfleet_worker.runner.attempts import (
     CheckAttempt,
     ClaimedAttempt,
@@ -44,11 +44,11 @@ class ClaimReader:
         worker: Worker,
         assignment: Assignment,
         deps: Any,
-        follow_up: Errand,
+        followups: Followups,
         marks: Marks,
         on_progress: Callable[[CallKey, Progress], None],
     ) -> None:
-        self._settings, self._deps, self._follow_up = worker.settings, deps, follow_up
+        self._settings, self._deps, self._followups = worker.settings, deps, followups
         self._marks, self._on_progress = marks, on_progress
         self._tools = {name: worker.registry.runnable[name] for name in assignment.tools}
         self._tool_numbers = {name: number for number, name in enumerate(worker.registry)}
@@ -69,7 +69,7 @@ class ClaimReader:
     def _read(self, owner: Owner, session: Session, claim: Claim, now: int) -> Iterator[ClaimedAttempt]:
         batch, exchange, options, log = claim.batch, session.number, self._options(claim), claim.read_log()
         tool = (
-            self._follow_up.following(claim.parent)
+            self._followups.following(claim.parent)
             if claim.kind == "followup"
             else self._tools.get(claim.tool)
         )

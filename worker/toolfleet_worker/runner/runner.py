@@ -18,7 +18,7 @@ from toolfleet_registry.execution import django
 from toolfleet_registry.execution.threads import runner_loop
 from toolfleet_registry.execution.timeouts import Timeouts
 from toolfleet_worker.celery.internals import revoked_ids
-from toolfleet_worker.followups.errands import Errand
+from toolfleet_worker.followups.tool import Followups
 from toolfleet_worker.runner import messages
 from toolfleet_worker.runner.calls import Calls
 from toolfleet_worker.runner.interrupts import Interrupts
@@ -53,14 +53,14 @@ async def serve(worker: Worker, row: Row, end: socket.socket) -> None:
         first = await anext(aiter(channel), None)
         if not isinstance(first, messages.Assign):
             return
-        ledger, follow_up = Ledger(settings), Errand(settings)
+        ledger, followups = Ledger(settings), Followups(settings)
         stack.push_async_callback(ledger.close)
         stack.push_async_callback(close_client, settings)
-        stack.push_async_callback(follow_up.aclose)
+        stack.push_async_callback(followups.aclose)
         deps = await stack.enter_async_context(worker.registry.open_deps())
         stack.push_async_callback(worker.registry.aclose)
         stack.callback(channel.send, messages.Drained())
-        await Runner(worker, first.assignment, row, channel, ledger, deps, follow_up).work()
+        await Runner(worker, first.assignment, row, channel, ledger, deps, followups).work()
 
 
 class Runner:
@@ -72,14 +72,14 @@ class Runner:
         channel: Channel,
         ledger: Ledger,
         deps: Any,
-        follow_up: Errand,
+        followups: Followups,
     ) -> None:
         self._worker, self._assignment, self._status = worker, assignment, row.status
         self._channel, self._ledger = channel, ledger
         self._loop = asyncio.get_running_loop()
         self._wake = asyncio.Event()
         self._timeouts = Timeouts(self._loop, self._tick)
-        self._calls = Calls(worker, assignment, row, deps, follow_up, self._timeouts, self._wake.set)
+        self._calls = Calls(worker, assignment, row, deps, followups, self._timeouts, self._wake.set)
         self._retirement = Retirement(worker, assignment, self._calls)
         self._wake_ups = WakeUps(worker.settings, self._hear_wake_up)
         self._tasks: dict[str, asyncio.Task[None]] = {}

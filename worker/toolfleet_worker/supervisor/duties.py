@@ -12,7 +12,9 @@ from toolfleet_broker.errors import FleetUnavailable
 from toolfleet_broker.ledger import Ledger
 from toolfleet_broker.monitor.health import check_redis
 from toolfleet_registry.errors import ToolfleetError
-from toolfleet_worker.celery.inbox import Inbox
+from toolfleet_worker.celery.intake import Intake
+from toolfleet_worker.celery.revoking import revoke
+from toolfleet_worker.followups.events import post_events
 from toolfleet_worker.runner import messages
 from toolfleet_worker.runner.observer import Observer
 from toolfleet_worker.runner.worker import Worker
@@ -45,7 +47,7 @@ class Duties:
             worker, launcher, self._membership, self._recovery, self._tasks, self._lease.hurry
         )
         self._notices = Notices(self._ledger, self._membership.worker_id, self.runners.wake)
-        self._inbox: asyncio.Task[None] | None = None
+        self._intake: asyncio.Task[None] | None = None
         self._others_died = asyncio.Event()
         self._shutting_down = asyncio.Event()
         self._out_of_time = asyncio.Event()
@@ -59,6 +61,7 @@ class Duties:
                 jobs = (self._watch_launcher, self.runners.watch, self._keep_lease, self._notices.listen)
                 for job in (*jobs, self._recover_others):
                     tasks.create_task(job())
+                tasks.create_task(post_events(self._worker.settings))
                 tasks.create_task(self._start(queues, on_ready))
                 await self._shutting_down.wait()
                 tasks.create_task(self._finish())
@@ -85,19 +88,23 @@ class Duties:
 
     def serve(self, queues: Collection[str]) -> list[asyncio.Future[bool]]:
         """Take work from these queues only. The one named after the namespace has Celery's messages."""
-        self._serve_inbox(self._worker.settings.namespace in queues and not self._shutting_down.is_set())
+        self._serve_intake(self._worker.settings.namespace in queues and not self._shutting_down.is_set())
         return self.runners.serve(queues)
 
-    def _serve_inbox(self, wanted: bool) -> None:
-        if wanted and not self._inbox:
-            self._inbox = self._tasks.create_task(Inbox(self._worker.settings).serve())
-        elif self._inbox and not wanted:
-            self._inbox.cancel()
-            self._inbox = None
+    def _serve_intake(self, wanted: bool) -> None:
+        if wanted and not self._intake:
+            self._intake = self._tasks.create_task(Intake(self._worker.settings).serve())
+        elif self._intake and not wanted:
+            self._intake.cancel()
+            self._intake = None
+
+    def revoke(self, task_ids: list[str], terminate: bool) -> None:
+        self.runners.tell_all(messages.Revoke(task_ids, terminate))
+        self._tasks.create_task(revoke(self._worker.settings, task_ids, terminate))
 
     def shut_down(self, warm: bool) -> None:
         self._shutting_down.set()
-        self._serve_inbox(False)
+        self._serve_intake(False)
         self.runners.shut_down(messages.Drain(self._worker.settings.grace) if warm else messages.Stop())
         if not warm:
             asyncio.get_running_loop().call_later(STOP_SECONDS, self._kill_runners)

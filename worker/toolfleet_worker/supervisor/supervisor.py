@@ -17,8 +17,7 @@ import uvloop
 from toolfleet_broker.redis.address import Address
 from toolfleet_registry.errors import ToolfleetError
 from toolfleet_worker.celery.internals import revoked_ids
-from toolfleet_worker.followups.errands import Errand
-from toolfleet_worker.runner import messages
+from toolfleet_worker.followups.tool import Followups
 from toolfleet_worker.runner.main import run_forked, run_in_process
 from toolfleet_worker.runner.observer import Observer
 from toolfleet_worker.runner.worker import Worker
@@ -40,7 +39,7 @@ class RunningCall(NamedTuple):
 
 class Supervisor:
     def __init__(self, worker: Worker) -> None:
-        Errand(worker.settings)  # Refuses bad webhook settings here, before every runner would.
+        Followups(worker.settings)  # Refuses bad webhook settings here, before every runner would.
         self._worker, self._observer = worker, Observer(worker)
         self.events = self._observer.events
         self.address = str(Address.of(worker.settings))
@@ -118,7 +117,7 @@ class Supervisor:
 
     def revoke(self, task_ids: list[str], terminate: bool) -> None:
         revoked_ids().update(task_ids)
-        self._tell(lambda duties: duties.runners.tell_all(messages.Revoke(task_ids, terminate)))
+        self._tell(lambda duties: duties.revoke(task_ids, terminate))
 
     @property
     def trouble(self) -> str:

@@ -28,23 +28,24 @@ function followups.start(step, batch, name)
   end
 end
 
+-- Lets go of what was kept for the Celery tasks that waited for this batch.
+function followups.release(_, batch)
+  local held, task_ids = unpack(redis.call('HMGET', batch.hash, 'keepalive', 'tasks'))
+  if held then require('chords').release(batch, held) end
+  if task_ids then require('tasks').forget(task_ids) end
+  if held or task_ids then redis.call('HDEL', batch.hash, 'keepalive', 'tasks') end
+end
+
 function followups.finish(step, parent_id)
   local parent = batches.load(parent_id)
   if parent and hashes.count(parent.hash, 'open_followups', -1) <= 0 then
-    timers.clear('keepalive', parent_id)
+    followups.release(step, parent)
     retention.start(step, parent)
   end
 end
 
--- Celery lets a chord's keys expire. Those of a chord that waits for this batch must not.
 function followups.keep_chord_alive(step, id)
-  local stored = redis.call('HGET', batches.key(id), 'keepalive')
-  if not stored then return end
-  local chord = cjson.decode(stored)
-  if chord.db ~= chord.own_db then redis.call('SELECT', chord.db) end
-  for _, key in ipairs(chord.keys) do redis.call('PERSIST', key) end
-  if chord.db ~= chord.own_db then redis.call('SELECT', chord.own_db) end
-  timers.set('keepalive', id, step.now + chord.every)
+  require('chords').keep_alive(step, id)
 end
 
 return followups

@@ -1,44 +1,103 @@
 #!lua flags=allow-oom
 -- Takes Celery messages from the fleet's queue. Each stays in Redis until its batch is stored, and comes
 -- again if that takes too long, so that no crash loses one.
--- In:  lists (the queue's keys, in order of priority; none to take nothing), lease,
---      handled (each with its number, and again_at unless it is done).
--- Out: now, messages (each with its number and text), and `more` if others may wait.
+-- In:  sources (each a `Source` of messages.py; none to take nothing), own_db, lease, handled (each a `Handled`).
+-- Out: now, messages (each with its number, text and origin), lists (that had any), `more` if others may wait,
+--      next_due (when one is to come again), any_revoked.
 local steps = require('steps')
 local hashes = require('hashes')
+local batches = require('batches')
+local databases = require('databases')
+local tasks = require('tasks')
 local turns = require('turns')
 
-local MESSAGES, DUE = steps.PREFIX .. 'messages', steps.PREFIX .. 'messages-due'
 local MOST, MOST_BYTES = 100, 1048576
+local LAST_PRIORITY = 9
 
-local function note_handled(handled)
-  if handled.again_at then return redis.call('ZADD', DUE, 'XX', handled.again_at, handled.number) end
-  redis.call('HDEL', MESSAGES, handled.number)
-  redis.call('ZREM', DUE, handled.number)
+local function attach_to_batch(step, handled)
+  local batch = batches.load(handled.batch)
+  if not batch or batch.expires then return end -- The task has been answered already.
+  if handled.chord then require('chords').hold(step, batch, handled.chord) end
+  if handled.has_own_key then tasks.remember(batch, handled.task) end
+  -- It may have been revoked while its batch was on the way.
+  if redis.call('ZSCORE', tasks.REVOKED, handled.task) then tasks.cancel(step, batch, false) end
+end
+
+local function note_handled(step, handled)
+  local number = handled.number
+  if handled.again_at then
+    local changed = redis.call('ZADD', tasks.DUE, 'XX', 'CH', handled.again_at, number)
+    if changed == 1 and handled.task then redis.call('HSET', tasks.DELAYED, handled.task, number) end
+    return
+  end
+  redis.call('HDEL', tasks.MESSAGES, number, 'origin:' .. number)
+  redis.call('ZREM', tasks.DUE, number)
+  if handled.task then redis.call('HDEL', tasks.DELAYED, handled.task) end
+  if handled.batch then attach_to_batch(step, handled) end
+end
+
+local function has_room(taken)
+  return #taken.messages < MOST and taken.bytes < MOST_BYTES
+end
+
+local function add(taken, message)
+  taken.messages[#taken.messages + 1], taken.bytes = message, taken.bytes + #message.text
+end
+
+local function take_due(step, taken)
+  for _, number in ipairs(redis.call('ZRANGEBYSCORE', tasks.DUE, '-inf', step.stamp, 'LIMIT', 0, MOST)) do
+    if not has_room(taken) then return end
+    local text, origin = unpack(redis.call('HMGET', tasks.MESSAGES, number, 'origin:' .. number))
+    add(taken, {number = number, text = text, origin = origin})
+  end
+end
+
+-- In order of priority.
+local function lists_of(source)
+  local lists = {}
+  for priority = 1, LAST_PRIORITY do lists[priority] = source.key .. source.separator .. priority end
+  return redis.call('EXISTS', unpack(lists)) == 0 and {source.key} or {source.key, unpack(lists)}
+end
+
+local function pop(taken, source)
+  local origin = source.db .. ' ' .. source.key
+  for _, list in ipairs(lists_of(source)) do
+    local before = #taken.messages
+    while has_room(taken) do
+      local text = redis.call('RPOP', list)
+      if not text then break end
+      add(taken, {text = text, origin = origin})
+    end
+    if #taken.messages > before then taken.lists[#taken.lists + 1] = {key = list, db = source.db} end
+  end
+end
+
+local function lease(step, message, till)
+  if not message.number then
+    local number = hashes.digits(turns.next(step))
+    redis.call('HSET', tasks.MESSAGES, number, message.text, 'origin:' .. number, message.origin)
+    message.number = number
+  end
+  redis.call('ZADD', tasks.DUE, till, message.number)
+  message.text = steps.attach(step, message.text)
 end
 
 return steps.write(function(step, request)
-  for _, handled in ipairs(request.handled) do note_handled(handled) end
-  local messages, bytes = {}, 0
-  if #request.lists == 0 then return {now = step.stamp} end
-
-  local function has_room() return #messages < MOST and bytes < MOST_BYTES end
-  local function take(number, text)
-    redis.call('ZADD', DUE, step.now + request.lease, number)
-    messages[#messages + 1], bytes = {number = number, text = steps.attach(step, text)}, bytes + #text
+  for _, handled in ipairs(request.handled) do note_handled(step, handled) end
+  local sources, taken = request.sources, {messages = {}, lists = {}, bytes = 0}
+  if #sources == 0 then return {now = step.stamp} end
+  for _, stored in ipairs(redis.call('HVALS', tasks.APPS)) do
+    local source = cjson.decode(stored)
+    if source.key then sources[#sources + 1] = source end
   end
-
-  for _, number in ipairs(redis.call('ZRANGEBYSCORE', DUE, '-inf', step.stamp, 'LIMIT', 0, MOST)) do
-    if has_room() then take(number, redis.call('HGET', MESSAGES, number)) end
+  take_due(step, taken)
+  for _, source in ipairs(sources) do
+    databases.within(source.db, request.own_db, function() pop(taken, source) end)
   end
-  for _, list in ipairs(request.lists) do
-    while has_room() do
-      local text = redis.call('RPOP', list)
-      if not text then break end
-      local number = hashes.digits(turns.next(step))
-      redis.call('HSET', MESSAGES, number, text)
-      take(number, text)
-    end
-  end
-  return {now = step.stamp, messages = messages, more = not has_room()}
+  for _, message in ipairs(taken.messages) do lease(step, message, hashes.digits(step.now + request.lease)) end
+  return {
+    now = step.stamp, messages = taken.messages, lists = taken.lists, more = not has_room(taken),
+    next_due = redis.call('ZRANGE', tasks.DUE, 0, 0, 'WITHSCORES')[2],
+    any_revoked = redis.call('EXISTS', tasks.REVOKED) == 1,
+  }
 end)

@@ -1,0 +1,79 @@
+"""What toolfleet knows of Celery's result backends beyond their documentation.
+
+tests/broker/test_celery_internals.py holds each against the installed Celery. The keys of a chord are in
+ledger/scripts/lib/chords.lua.
+"""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+from celery import Celery, states
+from celery.backends.redis import RedisBackend
+
+from toolfleet_broker.ledger.followups import TaskRequest
+from toolfleet_broker.ledger.records import encode
+
+RESULT_KEY_PREFIX = "celery-task-meta-"
+
+
+class Part(NamedTuple):
+    """How one task of a chord's header ended. A failure's `value` is its exception, as JSON."""
+
+    task_id: str
+    state: str
+    value: Any
+
+
+def encode_result(request: TaskRequest, state: str, value: Any) -> bytes:
+    """What the backend stores, and publishes, under the task's key."""
+    stored = {
+        "status": state,
+        "result": value,
+        "traceback": None,
+        "children": [],
+        "date_done": datetime.now(UTC).isoformat(),
+        "task_id": request.id,
+    }
+    lineage = {"group_id": request.group, "parent_id": request.parent_id}
+    return encode(stored | {name: each for name, each in lineage.items() if each})
+
+
+def encode_part(part: Part) -> bytes:
+    return encode([1, *part])
+
+
+def decode_part(backend: Any, stored: bytes) -> Part:
+    return Part(*backend.decode(stored)[1:])
+
+
+def as_literal(value: Any) -> Any:
+    """kombu reads an object of just these two keys as a type, and drops a message with an unknown one."""
+    if isinstance(value, list):
+        return [as_literal(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    plain = {key: as_literal(item) for key, item in value.items()}
+    return plain | {"__literal__": True} if plain.keys() == {"__type__", "__value__"} else plain
+
+
+def read_finished(app: Celery, task_ids: Sequence[str]) -> list[dict[str, Any] | None]:
+    """What is stored of each task, or None while it has not ended. Redis takes one command for all."""
+    backend = app.backend
+    if isinstance(backend, RedisBackend):
+        stored = backend.mget([backend.get_key_for_task(task_id) for task_id in task_ids])
+        found = [each and backend.decode_result(each) for each in stored]
+    else:
+        found = [backend.get_task_meta(task_id, cache=False) for task_id in task_ids]
+    return [each if each and each["status"] in states.READY_STATES else None for each in found]
+
+
+def drop_result_subscriptions(app: Celery) -> None:
+    """The Redis backend subscribes to each task that it sends. Unread, the replies would pile up in Redis."""
+    backend = app.backend
+    # A backend that threads share may have others waiting on it, and they read the replies.
+    if isinstance(backend, RedisBackend) and not app.conf.get("result_backend_thread_safe"):
+        consumer = backend.result_consumer
+        consumer.stop()
+        consumer.subscribed_to.clear()
+        consumer._pubsub = None

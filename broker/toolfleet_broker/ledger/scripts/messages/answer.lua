@@ -1,0 +1,37 @@
+#!lua
+-- Stores the results of Celery tasks and counts them in their chords, once however often a follow-up runs.
+-- In:  answers (each an `Answer` of messages.py).
+-- Out: answers. One that completed a chord has its `header` and `is_nested`, until the body is published.
+local steps = require('steps')
+local batches = require('batches')
+local databases = require('databases')
+
+local function store(result)
+  local text = steps.text(result.text)
+  redis.call('SET', result.key, text)
+  if result.expires > 0 then redis.call('EXPIRE', result.key, result.expires) end
+  redis.call('PUBLISH', result.key, text)
+end
+
+-- Returns whether the body of its chord is now this follow-up's to send.
+local function write(answer)
+  local hash, mark = batches.key(answer.batch), 'answered:' .. answer.followup
+  local exists, answered, sent = unpack(redis.call('HMGET', hash, 'calls', mark, 'sent:' .. answer.followup))
+  if exists and not answered then
+    if answer.result then databases.within(answer.db, answer.own_db, function() store(answer.result) end) end
+    answered = answer.part and require('chords').count(answer.part) and 'last' or 'yes'
+    redis.call('HSET', hash, mark, answered)
+  end
+  return answered == 'last' and not sent
+end
+
+return steps.write(function(step, request)
+  local replies = {}
+  for position, answer in ipairs(request.answers) do
+    local header = write(answer) and require('chords').header(answer.part.chord) or {}
+    replies[position] = {
+      followup = answer.followup, header = steps.attach(step, header.parts), is_nested = header.is_nested,
+    }
+  end
+  return {answers = replies}
+end)

@@ -1,0 +1,66 @@
+"""`from_celery_task`. tests/heavy/test_rabbitmq.py has it on a worker, with another broker and a timeout."""
+
+import asyncio
+import os
+import threading
+
+import pytest
+
+from tests.processes import wait_until
+from tests.shop_celery import make_app
+from tests.tools import call
+from tests.worker.shops import shared_shop
+from toolfleet import ToolAuth, execute_tool_calls
+from toolfleet_broker.celery.task_tool import from_celery_task
+
+
+@pytest.fixture
+def shop(served):
+    return shared_shop(served)
+
+
+def test_the_tasks_signature_and_docstring_give_the_schema(site):
+    tool = from_celery_task(make_app(site.url, "shop").tasks["shop.quote"])
+    function = tool.schema()["function"]
+    assert (function["name"], function["description"]) == ("quote", "Price a stay.")
+    assert list(function["parameters"]["properties"]) == ["nights", "arrival"]
+    assert function["parameters"]["properties"]["nights"] == {
+        "type": "integer",
+        "description": "How long it is.",
+    }
+
+
+def test_it_runs_on_the_apps_own_worker_with_validated_arguments(shop):
+    tool = from_celery_task(shop.tasks["shop.quote"], name="price")
+    priced = asyncio.run(tool.execute(nights="2", arrival="2027-01-04"))
+    assert (priced["price"], priced["weekday"]) == (160, 0)
+    assert priced["pid"] != os.getpid()
+    failed, invalid = asyncio.run(execute_tool_calls([call("price", nights=0), call("price")], [tool]))
+    assert "ValueError: a stay takes a night" in failed
+    assert "nights" in invalid
+
+
+def test_waiting_calls_share_one_thread_and_leave_no_subscription(shop, redis_server, tmp_path):
+    tool, client = from_celery_task(shop.tasks["shop.wait_for_file"]), redis_server.client
+
+    async def run():
+        threads, channels = threading.active_count(), set(client.pubsub_channels("celery-task-meta-*"))
+        waiting = asyncio.gather(*(tool.execute(until=str(tmp_path / "go")) for _ in range(30)))
+        queue = shop.conf.task_default_queue
+        await asyncio.to_thread(wait_until, lambda: client.llen(queue) >= 20)
+        assert threading.active_count() <= threads + 2
+        (tmp_path / "go").touch()
+        assert [each["value"] for each in await waiting] == ["waited"] * 30
+        assert set(client.pubsub_channels("celery-task-meta-*")) <= channels
+
+    asyncio.run(run())
+
+
+def test_a_task_that_cannot_be_a_tool_is_refused_at_once(site):
+    app = make_app(site.url, "shop")
+    with pytest.raises(ValueError, match="result is not kept"):
+        from_celery_task(make_app(site.url, "shop", task_ignore_result=True).tasks["shop.quote"])
+    with pytest.raises(ValueError, match="would cross its broker"):
+        from_celery_task(app.tasks["shop.quote"], auth=ToolAuth(credential_provider=lambda ctx: "token"))
+    with pytest.raises(TypeError, match="takes a Celery task"):
+        from_celery_task(app.tasks["shop.quote"].s())

@@ -1,0 +1,65 @@
+"""Stores a Celery task as a batch, with the follow-up that will answer the task."""
+
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from toolfleet_broker.client.fleet import AsyncFleet
+from toolfleet_broker.client.submission import Submission
+from toolfleet_broker.errors import FleetFull, FleetUnavailable
+from toolfleet_broker.ledger.followups import AppSettings, TaskAnswer, Then
+from toolfleet_broker.ledger.new_batch import digest
+from toolfleet_broker.ledger.records import encode
+from toolfleet_broker.settings import Settings
+from toolfleet_registry.errors import ToolfleetError
+from toolfleet_registry.execution.outcomes import Outcome
+from toolfleet_registry.providers.calls import ToolCall
+from toolfleet_worker.celery.task_messages import Task, default_key
+
+_WITHDRAWN = Outcome("cancelled", "Error: its Celery task was revoked or expired. The tool did not run.")
+
+
+class TaskBatches:
+    def __init__(self, settings: Settings) -> None:
+        self._fleet = AsyncFleet(**msgspec.structs.asdict(settings))
+
+    async def store(self, task: Task, app: AppSettings, withdrawn: bool) -> str:
+        """Returns the batch's id. A repeat is harmless. With `withdrawn`, its calls are cancelled unrun."""
+        try:
+            return await self._store(task, app, withdrawn)
+        except (FleetUnavailable, FleetFull):
+            raise
+        except (ValueError, TypeError, ToolfleetError) as error:
+            return await self._store(_refused(task, str(error)), app, withdrawn)
+
+    async def _store(self, task: Task, app: AppSettings, withdrawn: bool) -> str:
+        request, fleet = task.request, self._fleet
+        if task.options.get("approver") == "interactive":
+            raise ValueError("approver='interactive' needs a terminal; use 'pause'")
+        options: Any = task.options | {"key": task.options.get("key") or default_key(request.id)}
+        batch = (await fleet.prepare(task.calls, options, task.signed.trace if task.signed else None)).batch
+        # A `then` that came in a message names no app, and so is the sender's own.
+        followups = {
+            name: replace(each, app=app) if isinstance(each, Then) else each
+            for name, each in batch.followups.items()
+        }
+        name = f"task-{digest([request.id, request.group_index])[:16]}"
+        followups[name] = TaskAnswer(encode(request).decode(), app, task.single, task.failure)
+        batch = replace(
+            batch,
+            options=replace(batch.options, task_id=request.id) if task.single else batch.options,
+            settled=dict.fromkeys(range(len(batch.calls)), _WITHDRAWN) if withdrawn else batch.settled,
+            followups=followups,
+            reply=name,
+        )
+        return (await Submission(fleet.settings, batch).store()).id
+
+
+def _refused(task: Task, problem: str) -> Task:
+    # A key of its own, since the problem may be that the task's key names another batch.
+    options = {"key": f"Refused Celery task {digest(task.request.id)}"}
+    if task.signed:  # A failed task would cancel its chord's body, so this too is a result.
+        call = ToolCall(task.signed.id, task.signed.name, problem=problem)
+        return replace(task, calls=[call], options=options)
+    return Task(task.request, options=options, failure=problem)
