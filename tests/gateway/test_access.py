@@ -20,6 +20,17 @@ ALLOWED = {
     "GET /v1/approvals/events": "approve",
     "GET /v1/approvals/{id}": "approve",
     "POST /v1/approvals/{id}": "approve",
+    "GET /v1/calls": "operate",
+    "GET /v1/calls/count": "operate",
+    "GET /v1/batches/{id}/calls/{index}": "operate",
+    "POST /v1/batches/{id}/calls/{index}/replay": "operate",
+    "POST /v1/batches/{id}/calls/{index}/cancel": "operate",
+    "POST /v1/batches/{id}/calls/{index}/resolve": "operate",
+    "POST /v1/tools/{id}/pause": "operate",
+    "POST /v1/tools/{id}/resume": "operate",
+    "POST /v1/erasures": "operate",
+    "GET /v1/actions": "operate",
+    "GET /v1/status/series": "approve operate metrics",
     "GET /v1/status": "approve operate metrics",
     "GET /v1/token": "submit approve operate metrics",
     "GET /v1/time": "submit approve operate metrics",
@@ -73,6 +84,7 @@ def test_a_token_with_several_scopes_has_the_rights_of_each(gateway, producer, f
     assert "not submit and operate" in problem(both.get("/v1/tools/echo"), 403)
     problem(both.get(f"/v1/batches/{batch['id']}/events"), 404)
     assert both.post(f"/v1/batches/{batch['id']}/cancel").json()["results"][0]["status"] == "cancelled"
+    assert both.get("/v1/actions").json()[0]["by"] == both.name
 
 
 def test_a_revocation_holds_at_once_and_the_name_inherits_nothing(gateway, producer):

@@ -11,7 +11,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from toolfleet.gateway import approvals, batches, overview
+from toolfleet.gateway import approvals, batches, operating, overview
 from toolfleet.gateway.endpoint import Endpoint
 from toolfleet.gateway.mcp import GuardedMCP
 from toolfleet.gateway.openapi import describe
@@ -19,7 +19,7 @@ from toolfleet.gateway.operation import JSON, Gateway
 from toolfleet.gateway.pages import fixed_route, page_routes
 from toolfleet.gateway.problems import Problem, Refusal
 
-OPERATIONS = [*batches.operations, *approvals.operations, *overview.operations]
+OPERATIONS = [*batches.operations, *approvals.operations, *operating.operations, *overview.operations]
 
 
 def create_app(gateway: Gateway) -> Starlette:

@@ -151,8 +151,11 @@ async def get_timeline(request: Request) -> BatchStatus:
 @operations.add("POST /v1/batches/{id}/cancel", "submit", "operate")
 async def cancel_batch(request: Request) -> Batch:
     """Cancel a batch's unfinished calls."""
-    batch, _ = await _find(request, "operate")
-    await batch.cancel()
+    batch, summary = await _find(request, "operate")
+    if summary.owner == request.token.id:
+        await batch.cancel()
+    else:
+        await request.fleet.cancel_batch(batch.id, by=request.token.name)
     return await _as_it_stands(request, batch, Wait())
 
 
