@@ -10,7 +10,8 @@ import redis.asyncio
 from redis import exceptions
 
 from toolfleet_broker.redis.credentials import RotatingCredentials
-from toolfleet_broker.redis.discovery import Discovery, Question
+from toolfleet_broker.redis.discovery import Discovery
+from toolfleet_broker.redis.failover import FailoverWatch
 from toolfleet_broker.redis.failures import explain
 from toolfleet_broker.redis.following import following, following_async
 from toolfleet_broker.redis.url import Node, read_url
@@ -25,6 +26,7 @@ class Address:
         self.db = self.url.db
         self._timeout, self._namespace = timeout, namespace
         self._discovery = Discovery(self.url, namespace)
+        self._watch = FailoverWatch(self._find_primary, self._to_sentinel) if self.url.sentinel else None
         self._login: dict[str, Any] = self.url.login
         if provider := credential_provider or self.url.credential_provider:
             self._login = {"credential_provider": RotatingCredentials(provider, self._login.get("username"))}
@@ -66,14 +68,14 @@ class Address:
     def pool(self, db: int | None = None, timeout: float | None = None) -> redis.ConnectionPool:
         """A pool of blocking connections."""
         timeout = timeout or self._timeout
-        kind = following(self._kind(redis), self._find_primary, timeout)
+        kind = following(self._kind(redis), self._find_primary, self._watch, timeout)
         options = self._options()
         options.update(db=self.db if db is None else db, socket_timeout=timeout)
         return redis.ConnectionPool(connection_class=kind, **options)
 
     def connection(self) -> redis.asyncio.Connection:
         """One unopened asyncio connection. Its user sets the time limits."""
-        kind = following_async(self._kind(redis.asyncio), self._find_primary_async)
+        kind = following_async(self._kind(redis.asyncio), self._find_primary_async, self._watch)
         connection: redis.asyncio.Connection = kind(**self._options())
         return connection
 
@@ -103,12 +105,15 @@ class Address:
             "socket_read_size": 1 << 18,
         }
 
-    def _asking(self, library: Any, question: Question) -> Any:
+    def _to_sentinel(self) -> Any:
+        return self._asking(redis, self._discovery.nodes[0])
+
+    def _asking(self, library: Any, node: Node) -> Any:
         """A connection for one question."""
         # A silent node must leave time to ask the next one.
         patience = self._timeout / (3 if len(self._discovery.nodes) > 1 else 1)
         return self._kind(library)(
-            **question.node._asdict(),
+            **node._asdict(),
             **(self.url.tls or {}),
             **(self.url.sentinel_login if self.url.sentinel else self._login | {"db": self.db}),
             protocol=2,
@@ -123,7 +128,7 @@ class Address:
         try:
             question = next(search)
             while True:
-                connection = self._asking(redis, question)
+                connection = self._asking(redis, question.node)
                 try:
                     connection.send_command(*question.command)
                     reply = connection.read_response()
@@ -143,7 +148,7 @@ class Address:
         try:
             question = next(search)
             while True:
-                connection = self._asking(redis.asyncio, question)
+                connection = self._asking(redis.asyncio, question.node)
                 try:
                     await connection.send_command(*question.command)
                     reply = await connection.read_response()

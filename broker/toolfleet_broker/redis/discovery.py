@@ -107,6 +107,11 @@ class Discovery:
                 f"has sentinels that watch {watched}. End the URL with /MASTER, or /MASTER/DB"
             )
         master = masters[name]
+        if b"failover_in_progress" in master[b"flags"]:
+            # The sentinel that leads it lists the old primary until every replica follows the new one.
+            host, port = yield Question(sentinel, ("SENTINEL", "GET-MASTER-ADDR-BY-NAME", str(name)))
+            if (host, port) != (master[b"ip"], master[b"port"]):
+                return Node(host.decode(), int(port))
         if b"_down" in master[b"flags"]:
             raise NotReady("its primary is down, and the sentinels have not named another yet")
         return Node(master[b"ip"].decode(), int(master[b"port"]))

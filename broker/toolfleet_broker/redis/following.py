@@ -1,22 +1,29 @@
 """redis-py connections that open to the primary of the moment, and close when it stops being that.
 
 redis-py has no public hook for choosing the host as a connection opens, so these override `_connect`.
+With `watch`, they also use its private `_sock` and `_writer`.
 """
 
+import asyncio
+import socket
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Any
 
 from redis import exceptions
 from redis.backoff import ConstantBackoff
 from redis.retry import Retry
 
+from toolfleet_broker.redis.failover import FailoverWatch
 from toolfleet_broker.redis.failures import Redirected, as_redirect
 from toolfleet_broker.redis.url import Node
 
 _RETRY_SECONDS = 0.1
 
 
-def following(base: Any, find_primary: Callable[[], Node | None], patience: float) -> Any:
+def following(
+    base: Any, find_primary: Callable[[], Node | None], watch: FailoverWatch | None, patience: float
+) -> Any:
     """A blocking connection class. Its client repeats a redirected command for `patience` seconds."""
     retry = Retry(ConstantBackoff(_RETRY_SECONDS), round(patience / _RETRY_SECONDS), (Redirected,))
 
@@ -27,7 +34,14 @@ def following(base: Any, find_primary: Callable[[], Node | None], patience: floa
         def _connect(self) -> Any:
             if primary := find_primary():
                 self.host, self.port = primary
+            if watch:
+                watch.add(self)
             return super()._connect()
+
+        def leave_unless_at(self, primary: Node) -> None:
+            if (self.host, self.port) != primary and (opened := self._sock):
+                with suppress(OSError):
+                    opened.shutdown(socket.SHUT_RDWR)
 
         def read_response(self, *args: Any, **options: Any) -> Any:
             try:
@@ -40,14 +54,24 @@ def following(base: Any, find_primary: Callable[[], Node | None], patience: floa
     return Following
 
 
-def following_async(base: Any, find_primary: Callable[[], Awaitable[Node | None]]) -> Any:
+def following_async(
+    base: Any, find_primary: Callable[[], Awaitable[Node | None]], watch: FailoverWatch | None
+) -> Any:
     """An asyncio connection class. Its user decides what to repeat."""
 
     class Following(base):  # type: ignore[misc]
         async def _connect(self) -> None:
             if primary := await find_primary():
                 self.host, self.port = primary
+            if watch:
+                self._opened_on = asyncio.get_running_loop()
+                watch.add(self)
             await super()._connect()
+
+        def leave_unless_at(self, primary: Node) -> None:
+            if (self.host, self.port) != primary and (writer := self._writer):
+                with suppress(RuntimeError):  # Its loop has closed.
+                    self._opened_on.call_soon_threadsafe(writer.transport.abort)
 
         async def read_response(self, *args: Any, **options: Any) -> Any:
             try:
