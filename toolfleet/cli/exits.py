@@ -24,8 +24,14 @@ def exit_code_for(error: Exception) -> Exit | None:
 
     kinds: tuple[tuple[tuple[type[Exception], ...], Exit], ...] = (
         ((errors.FleetUnavailable, errors.FleetFull, errors.FormatTooNew), Exit.UNAVAILABLE),
-        ((errors.BatchNotFound, errors.ApprovalNotFound, errors.PermissionNotFound), Exit.NOT_FOUND),
-        ((errors.ApprovalConflict, errors.KeyConflict, errors.BatchUnfinished), Exit.CONFLICT),
+        (
+            (errors.BatchNotFound, errors.ApprovalNotFound, errors.PermissionNotFound, errors.CallNotFound),
+            Exit.NOT_FOUND,
+        ),
+        (
+            (errors.ApprovalConflict, errors.KeyConflict, errors.BatchUnfinished, errors.CallConflict),
+            Exit.CONFLICT,
+        ),
         ((errors.ApprovalForbidden,), Exit.FORBIDDEN),
         ((TimeoutError,), Exit.STILL_RUNNING),
         ((ToolfleetError, ValueError, OSError), Exit.BAD_INPUT),

@@ -3,19 +3,17 @@
 So one URL serves for TLS, sockets and Sentinel alike, and Celery never holds a password it could log.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cached_property
 from typing import Any
 
 import redis
-from celery import Celery, states
+from celery import Celery
 from celery.backends.redis import RedisBackend
 from kombu.transport import redis as kombu_redis
 from kombu.utils.json import dumps
-from redis.backoff import ConstantBackoff
-from redis.retry import Retry
 
 from toolfleet_broker.redis.address import Address
 from toolfleet_broker.settings import Settings
@@ -116,20 +114,7 @@ class Backend(RedisBackend):  # type: ignore[misc]
         return super()._strip_prefix(self.key_t(key).removeprefix(self._address.celery_prefix.encode()))
 
     def _get_pool(self, **_: Any) -> redis.ConnectionPool:
-        pool = self._address.pool(self.app.conf.result_backend_transport_options["db"])
-        if self.app.conf.get("toolfleet_completes", False):
-            # Celery fails a chord for good if one command fails while it gathers the results.
-            pool.set_retry(Retry(ConstantBackoff(0.25), -1))
-        return pool
-
-    def store_successes(self, results: Iterable[tuple[Any, Any]]) -> None:
-        """Store each request's value, all in one round trip. `store_result` makes two for each."""
-        with self.client.pipeline(transaction=False) as pipe:
-            for request, value in results:
-                meta = self._get_result_meta(value, states.SUCCESS, None, request) | {"task_id": request.id}
-                key, text = self.get_key_for_task(request.id), self.encode(meta)
-                pipe.set(key, text, ex=self.expires or None).publish(key, text)
-            pipe.execute()
+        return self._address.pool(self.app.conf.result_backend_transport_options["db"])
 
     def on_task_call(self, producer: Any, task_id: str) -> None:
         # A worker waits for nothing that it sends, so it need not subscribe to the result.
