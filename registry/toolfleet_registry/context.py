@@ -42,6 +42,7 @@ class RunContext:
     __slots__ = (
         "_adopted",
         "_key_base",
+        "_key_index",
         "_on_progress",
         "_state",
         "attempt",
@@ -70,6 +71,7 @@ class RunContext:
         credential: ToolCredential | None = None,
         *,
         key_base: str | None = None,
+        key_index: int | None = None,
         on_progress: Callable[[Progress], object] | None = None,
     ) -> None:
         self.identity = identity
@@ -83,6 +85,7 @@ class RunContext:
         self.secrets: tuple[str, ...] = ()
         self.max_result_bytes = MAX_RESULT_BYTES
         self._key_base = key_base
+        self._key_index = key_index
         self._on_progress = on_progress
         self.given_state = state if isinstance(state, dict) else dict(state) if state else {}
         """The batch's state, which all its calls share and none may change."""
@@ -92,7 +95,12 @@ class RunContext:
     @property
     def idempotency_key(self) -> str:
         """The same on every attempt of this call, and on no other call."""
-        return f"{self.key_base}-{self.index}"
+        return f"{self.key_base}-{self.key_index}"
+
+    @property
+    def key_index(self) -> int:
+        """The call's index, unless it replays an earlier call whose key it must keep."""
+        return self.index if self._key_index is None else self._key_index
 
     @property
     def key_base(self) -> str:

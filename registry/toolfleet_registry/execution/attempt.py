@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from toolfleet_registry.context import RunContext, current_call
-from toolfleet_registry.errors import InvalidCall, ToolAuthRequired
+from toolfleet_registry.errors import InvalidCall, ToolAuthRequired, ToolError
 from toolfleet_registry.execution import outcomes
 from toolfleet_registry.execution.gate import Grant, granted_arguments, judge
 from toolfleet_registry.execution.log_records import hide_from_logs
@@ -33,8 +33,9 @@ log.addHandler(logging.NullHandler())  # A failure is a result. Only a program t
 
 
 def prepares(tool: BaseTool) -> bool:
-    """Whether a user's code, which can take time, decides if and how the tool's body runs."""
-    return bool(tool.conditions or tool.policy.auth or is_gate(tool.policy.approver))
+    """Whether something that can take time decides if and how the tool's body runs."""
+    policy = tool.policy
+    return bool(tool.conditions or policy.auth or policy.unique_by or is_gate(policy.approver))
 
 
 class Attempt:
@@ -44,6 +45,7 @@ class Attempt:
     """
 
     # Where every attempt starts from. As class attributes they cost a quick call nothing.
+    was_prepared = False
     began = False
     ended = False
     in_thread = False
@@ -79,7 +81,11 @@ class Attempt:
     def finish(self, outcome: Outcome) -> None:
         raise NotImplementedError
 
-    async def may_begin(self, arguments: dict[str, Any]) -> bool:
+    async def is_first(self, arguments: dict[str, Any]) -> bool:
+        """Whether this call has its values for the tool's `unique_by` to itself."""
+        return True
+
+    async def may_begin(self) -> bool:
         """The last word before the body of a tool that was prepared."""
         return True
 
@@ -146,6 +152,7 @@ class Attempt:
 
     async def _prepare(self) -> tuple[dict[str, Any], Outcome | None]:
         tool, ctx, timeout = self.tool, self.ctx, self.terms.timeout
+        self.was_prepared = True
         self.limit(timeout and max(timeout, PREPARE_SECONDS))
         arguments, verdict = await self.admit()
         if verdict:
@@ -155,8 +162,8 @@ class Attempt:
         if tool.policy.auth:
             ctx.credential = await tool.policy.auth.resolve(ctx, tool.name)
             self._hide(spellings((*tool.secrets, *ctx.credential.secrets())))
-        if not await self.may_begin(arguments):
-            return arguments, Outcome("cancelled", "Error: the call was cancelled. The tool did not run.")
+        if not await self.may_begin():
+            return arguments, self._stopped()
         await tool.warm_up()
         if self.ended or self._expired:  # A user's function swallowed the cancellation.
             raise asyncio.CancelledError
@@ -167,9 +174,14 @@ class Attempt:
         tool, grant, approver = self.tool, self.grant, self.terms.approver
         await require_available(tool, self.ctx)
         arguments = granted_arguments(tool, self.arguments, grant) if grant else tool.validate(self.arguments)
+        if tool.policy.unique_by and not await self.is_first(arguments):
+            return arguments, self._stopped()
         if grant or is_gate(approver) or is_gate(tool.policy.approver):
             return arguments, await judge(tool, arguments, approver, grant, self.history.cleared, self.ctx)
         return arguments, None
+
+    def _stopped(self) -> Outcome:
+        return outcomes.cancelled("it was stopped", ran=False, ran_before=bool(self.history.attempts))
 
     def _hide(self, secrets: tuple[str, ...]) -> None:
         self.ctx.secrets = secrets
@@ -294,7 +306,9 @@ class Attempt:
         if log.isEnabledFor(logging.WARNING):
             trace = mask_urls(mask_text("".join(traceback.format_exception(error)), ctx.secrets))
             log.warning("%s failed on attempt %d\n%s", self.tool.name, ctx.attempt, trace.rstrip())
-        return outcomes.failed(error, ctx, self.terms.retry_in(history))
+        outcome = outcomes.failed(error, ctx, self.terms.retry_in(history))
+        outcome.harmless = isinstance(error, ToolError) or not self.began
+        return outcome
 
 
 def run_to_end(body: Coroutine[Any, Any, Outcome]) -> Outcome:

@@ -31,6 +31,8 @@ class Outcome(msgspec.Struct):
     """Whether this counts as an attempt."""
     retry_in: float | None = None
     crashed: bool = False
+    harmless: bool = False
+    """Whether an attempt that counts is known to have had no effect."""
     changes: StateChanges | None = None
     error: BaseException | None = None
     review: Review | None = None
@@ -111,6 +113,18 @@ def invalid(problem: object) -> Outcome:
 
 def denied(reason: str) -> Outcome:
     return Outcome("denied", f"The call was not approved: {reason}")
+
+
+def cancelled(why: str, *, ran: bool, ran_before: bool) -> Outcome:
+    effect = "The tool may have run." if ran or ran_before else "The tool did not run."
+    return Outcome("cancelled", f"Error: the call was cancelled: {why}. {effect}", ran=ran)
+
+
+def not_unique(tool: str) -> Outcome:
+    return invalid(
+        f"an earlier call of {tool} had the same values for its unique arguments, but other arguments, "
+        "so this one did not run"
+    )
 
 
 def back_off(attempt: int) -> float:

@@ -21,7 +21,17 @@ from toolfleet_registry.errors import ToolfleetError
 from toolfleet_registry.execution.child_protocol import LENGTH, Answer, Call, frame
 
 _READ_BYTES = 1 << 16
-_SENT_FIELDS = ("identity", "session_id", "batch_id", "call_id", "index", "attempt", "credential", "key_base")
+_SENT_FIELDS = (
+    "identity",
+    "session_id",
+    "batch_id",
+    "call_id",
+    "index",
+    "attempt",
+    "credential",
+    "key_base",
+    "key_index",
+)
 
 
 class ProcessDied(ToolfleetError):

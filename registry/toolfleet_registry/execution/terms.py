@@ -15,10 +15,17 @@ class History(msgspec.Struct, frozen=True, gc=False):
     crashes: int = 0
     cleared: str | None = None
     """The digest of the arguments that passed the gate, which a retry need not judge again."""
+    harmless: int = 0
+    """The attempts that raised `ToolError`, or failed before the body."""
+
+    @property
+    def may_have_acted(self) -> bool:
+        return self.attempts > self.harmless
 
     def after(self, outcome: Outcome) -> "History":
         cleared = None if outcome.status == "paused" else outcome.digest or self.cleared
-        return History(self.attempts + outcome.ran, self.crashes + outcome.crashed, cleared)
+        attempts, crashes = self.attempts + outcome.ran, self.crashes + outcome.crashed
+        return History(attempts, crashes, cleared, self.harmless + outcome.harmless)
 
 
 class Terms(msgspec.Struct, frozen=True):

@@ -93,7 +93,7 @@ class _Commands:
 
     def revoke(self, state: Any, task_id: Any, terminate: bool = False, **_: Any) -> Any:
         task_ids = [str(each) for each in maybe_list(task_id) or ()]
-        self._supervisor.revoke(task_ids, terminate)
+        self._supervisor.revoke(task_ids, bool(terminate))
         return ok(
             f"terminate: {', '.join(task_ids)}" if terminate else f"tasks {task_ids} flagged as revoked"
         )

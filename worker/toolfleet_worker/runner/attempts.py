@@ -2,13 +2,14 @@
 
 import threading
 import time
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Coroutine
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol
 
 from toolfleet_broker.ledger.records import Options, StoredCall
 from toolfleet_broker.ledger.reports import Claimed, Reports
+from toolfleet_broker.ledger.runners import Answer
 from toolfleet_registry.context import RunContext
 from toolfleet_registry.execution.attempt import Attempt, run_to_end
 from toolfleet_registry.execution.gate import Grant, answer_about_edit
@@ -30,7 +31,7 @@ class Owner(Protocol):
     timeouts: Timeouts
     greenlets: Greenlets
 
-    async def ask_to_begin(self, attempt: "ClaimedAttempt") -> bool: ...
+    def answer_for(self, attempt: "ClaimedAttempt") -> Awaitable[Answer]: ...
     def tracer_for(self, tool: str) -> Tracer: ...
     def began(self, attempt: "ToolAttempt") -> None: ...
     def ended(self, attempt: "ClaimedAttempt", outcome: Outcome) -> None: ...
@@ -61,6 +62,8 @@ class ClaimedAttempt(Attempt):
     """A follow-up is just this: no Celery task, since it runs no tool."""
 
     has_slot = True
+    refusal: Answer | None = None
+    """The ledger's answer, where it was not to go on."""
 
     def __init__(
         self, origin: Origin, call: StoredCall, ctx: RunContext, terms: Terms, claimed: Claimed, mark: Mark
@@ -112,9 +115,26 @@ class ToolAttempt(ClaimedAttempt):
             self.span = tracing.start(self.tool.name, self.ctx, self.origin.options.trace, self.claimed)
         return super().attempt()
 
-    async def may_begin(self, arguments: dict[str, Any]) -> bool:
+    async def is_first(self, arguments: dict[str, Any]) -> bool:
+        uniqueness = self.tool.uniqueness(arguments)
+        assert uniqueness is not None
+        self.origin.reports.reserve(self.claimed, self.tool.name, uniqueness, self.ctx.identity)
+        return await self._is_granted()
+
+    async def may_begin(self) -> bool:
+        if not self.origin.asks_to_begin:
+            return True
         # Until the ledger hears this, it knows that the body has not run and can move the call elsewhere.
-        return not self.origin.asks_to_begin or await self.origin.owner.ask_to_begin(self)
+        self.origin.reports.begin(self.claimed)
+        return await self._is_granted()
+
+    async def _is_granted(self) -> bool:
+        if (answer := await self.origin.owner.answer_for(self)).verdict != "go":
+            self.refusal = answer
+        return self.refusal is None
+
+    def needs_preparing(self) -> bool:
+        return self.origin.asks_to_begin or super().needs_preparing()
 
     def start_thread(self, arguments: dict[str, Any]) -> None:
         self.mark.stage = WAITING

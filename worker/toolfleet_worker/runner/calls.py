@@ -5,16 +5,11 @@ import time
 from collections.abc import Callable, Container
 from typing import Any
 
-from msgspec import Raw
-
-from toolfleet_broker.ledger.records import NULL
 from toolfleet_broker.ledger.runners import INTERNAL, SUSPECTS, Answer, Exchanged, Notice
 from toolfleet_broker.ledger.session import Session
 from toolfleet_registry.context import Progress
 from toolfleet_registry.execution.attempt import CLEAN_UP_SECONDS
-from toolfleet_registry.execution.gate import tell_of_edit
-from toolfleet_registry.execution.outcomes import Outcome
-from toolfleet_registry.execution.stored_changes import encode_changes
+from toolfleet_registry.execution.outcomes import Outcome, cancelled
 from toolfleet_registry.execution.terms import after_crash
 from toolfleet_registry.execution.timeouts import Timeouts
 from toolfleet_worker.celery.internals import revoked_ids
@@ -26,13 +21,10 @@ from toolfleet_worker.runner.marks import Marks
 from toolfleet_worker.runner.observer import Observer
 from toolfleet_worker.runner.pacing import Pacing
 from toolfleet_worker.runner.plan import Assignment
-from toolfleet_worker.runner.reporting import report_end, report_pause
+from toolfleet_worker.runner.reporting import HANDED_BACK, report_attempt
 from toolfleet_worker.runner.shared_memory import Row
 from toolfleet_worker.runner.slots import Slots
 from toolfleet_worker.runner.worker import Worker
-
-_HANDED_BACK = Outcome("cancelled")
-"""Ends an attempt whose body has not begun, so that another runner takes the call."""
 
 
 class Calls:
@@ -58,7 +50,7 @@ class Calls:
         self.tracer_for, self.began = self.observer.tracer_for, self.observer.began
         self._progress: dict[CallKey, Progress] = {}
         self.claims = ClaimReader(worker, assignment, deps, followups, self.marks, self._progress.__setitem__)
-        self._asking: dict[CallKey, asyncio.Future[bool]] = {}
+        self._asking: dict[CallKey, asyncio.Future[Answer]] = {}
         self._cleaning_up: set[asyncio.Task[None]] = set()
         # A thread that nothing will ever end must not use up the caller's own process.
         self._lingering_keep_slots = not worker.in_process
@@ -79,18 +71,18 @@ class Calls:
         for notice in reply.notices:
             self._notice(notice)
 
-    async def ask_to_begin(self, attempt: ClaimedAttempt) -> bool:
+    def answer_for(self, attempt: ClaimedAttempt) -> asyncio.Future[Answer]:
+        """To the report that the attempt has just written."""
         key = (attempt.claimed.batch, attempt.claimed.index)
         self._asking[key] = self.timeouts.loop.create_future()
-        attempt.origin.reports.begin(attempt.claimed)
         self._on_change()
-        return await self._asking[key]
+        return self._asking[key]
 
     def _answer(self, answer: Answer) -> None:
         key = (answer.batch, answer.index)
         attempt, asking = self.held.get(key), self._asking.get(key)
         if attempt and attempt.claimed.exchange == answer.exchange and asking and not asking.done():
-            asking.set_result(answer.verdict == "go")
+            asking.set_result(answer)
 
     def _notice(self, notice: Notice) -> None:
         if (attempt := self.held.get((notice.batch, notice.index))) is None:
@@ -121,21 +113,8 @@ class Calls:
         if not (hung and self._lingering_keep_slots):
             self._give_back_slot(attempt)
         self._on_change()
-        if outcome is _HANDED_BACK:
-            origin.reports.release(call)
-            return
         seconds = time.monotonic() - origin.claimed_at
-        now, changes = call.at + round(seconds * 1000, 2), NULL
-        if outcome.changes:
-            outcome, encoded = encode_changes(outcome, attempt.ctx)
-            changes = Raw(encoded)
-        if outcome.status == "paused":
-            report_pause(origin.reports, call, attempt, outcome, now, self._settings)
-        else:
-            tell_of_edit(outcome, origin.grant)
-            report_end(
-                origin.reports, call, outcome, now, changes=changes, hung=hung, suspect=origin.is_suspect
-            )
+        outcome = report_attempt(attempt, outcome, seconds, hung, self._settings)
         if type(attempt) is ToolAttempt:
             if attempt.cpu_seconds is not None:
                 self.pacing.note(attempt.tool.name, attempt.cpu_seconds)
@@ -172,9 +151,8 @@ class Calls:
             await asyncio.wait(self._cleaning_up, timeout=CLEAN_UP_SECONDS)
 
     def cancel(self, attempt: ClaimedAttempt, why: str) -> None:
-        ran = not attempt.withdraw()
-        effect = "The tool may have run." if ran or attempt.history.attempts else "The tool did not run."
-        self._abort(attempt, Outcome("cancelled", f"Error: the call was cancelled: {why}. {effect}", ran=ran))
+        ran, ran_before = not attempt.withdraw(), bool(attempt.history.attempts)
+        self._abort(attempt, cancelled(why, ran=ran, ran_before=ran_before))
 
     def revoke(self, task_ids: Container[str], terminate: bool, exchange: int | None = None) -> None:
         """As in Celery, a task that has begun is stopped only with `terminate`."""
@@ -189,7 +167,7 @@ class Calls:
     def hand_back_unstarted(self) -> None:
         for attempt in list(self.held.values()):
             if attempt.origin.slot != INTERNAL and attempt.withdraw():
-                self._abort(attempt, _HANDED_BACK)
+                self._abort(attempt, HANDED_BACK)
 
     def hand_over_repeatable(self) -> None:
         """Have other workers run the calls that may repeat. That is no crash."""

@@ -93,6 +93,7 @@ class ClaimReader:
         )
         kind, terms = _KINDS[claim.kind], self._terms(tool, claim, options)
         take_mark = partial(self._marks.take, exchange, batch_number(batch))
+        is_unique = bool(tool.policy.unique_by)
         tool_number = self._tool_numbers[claim.tool] if kind is ToolAttempt else -1
         for call in claim.read_calls():
             index = call.index
@@ -106,11 +107,19 @@ class ClaimReader:
                 index,
                 origin.history.attempts + 1,
                 key_base=options.key_base,
+                key_index=options.key_index,
                 on_progress=partial(self._on_progress, (batch, index)),
             )
             mark = take_mark(index, tool_number, terms.timeout or 0, task_id_of(options, batch, index))
             own_terms = self._terms(tool, claim, options, paused=True) if call.pause else terms
-            yield kind(origin, call, ctx, own_terms, Claimed(batch, index, exchange, now, log), mark)
+            yield kind(
+                origin,
+                call,
+                ctx,
+                own_terms,
+                Claimed(batch, index, exchange, now, log, is_unique=is_unique),
+                mark,
+            )
 
     def _options(self, claim: Claim) -> Options:
         if (options := claim.read_options()) is None:

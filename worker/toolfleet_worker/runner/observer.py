@@ -18,6 +18,13 @@ from toolfleet_worker.telemetry import tracing
 log = logging.getLogger("toolfleet.call")
 
 
+def log_loss(tool: str, batch: str, index: int, identity: str | None, outcome: Outcome) -> None:
+    """For a call that ended with its process."""
+    ids = {"batch_id": batch, "index": index, "identity": identity}
+    about = (index, batch, tool, identity, outcome.status)
+    log.error("call %d of batch %s, to %s for the identity %r, ended as %s", *about, extra={"call": ids})
+
+
 class Observer:
     def __init__(self, worker: Worker) -> None:
         self._tally = Tally()
@@ -46,7 +53,9 @@ class Observer:
 
     def ended(self, attempt: ToolAttempt, outcome: Outcome, seconds: float) -> None:
         name = attempt.tool.name
-        if outcome.status != "paused":
+        if outcome.status == "lost" and outcome.retry_in is None:
+            log_loss(name, attempt.ctx.batch_id, attempt.ctx.index, attempt.ctx.identity, outcome)
+        if outcome.ran or outcome.status not in ("paused", "cancelled"):
             self._tally.add(name, outcome.status, seconds)
             self.has_counts = True
         if attempt.span:

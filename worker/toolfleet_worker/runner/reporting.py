@@ -12,18 +12,60 @@ from toolfleet_broker.ledger.results import Result
 from toolfleet_broker.ledger.wire import Text
 from toolfleet_broker.settings import Settings, ms
 from toolfleet_registry.execution.attempt import Attempt
+from toolfleet_registry.execution.gate import tell_of_edit
 from toolfleet_registry.execution.outcomes import Outcome
+from toolfleet_registry.execution.stored_changes import encode_changes
 from toolfleet_registry.execution.terms import History
 from toolfleet_registry.limits import MAX_SECONDS
+from toolfleet_worker.runner.attempts import ClaimedAttempt
 
-NO_HISTORY = History()
-_NO_LOG = AttemptLog()
-_MOST_EVENTS = 20
+HANDED_BACK = Outcome("cancelled")
+"""Ends an attempt whose body has not begun, so that another runner takes the call."""
+
+_NO_HISTORY, _NO_LOG = History(), AttemptLog()
+_MOST_EVENTS = 100
 _LONGEST_DETAIL = 200
 
 
 def history_of(log: AttemptLog | None) -> History:
-    return History(log.attempts, log.crashes, log.cleared) if log else NO_HISTORY
+    if log is None:
+        return _NO_HISTORY
+    return History(log.attempts, log.crashes, log.cleared, sum(event.harmless for event in log.events))
+
+
+def report_attempt(
+    attempt: ClaimedAttempt, outcome: Outcome, seconds: float, hung: bool, settings: Settings
+) -> Outcome:
+    """Report on an attempt that has ended, `seconds` after its claim. Returns the outcome as it is stored."""
+    origin, call, refusal = attempt.origin, attempt.claimed, attempt.refusal
+    reports, now = origin.reports, call.at + round(seconds * 1000, 2)
+    if outcome is HANDED_BACK:
+        reports.release(call)
+    elif refusal and refusal.verdict != "stop":  # The ledger has taken it back or settled it, unless:
+        if refusal.verdict == "duplicate":
+            reports.finish(call, refusal.as_result(call, now), ran=False)
+    elif outcome.status == "paused":
+        report_pause(reports, call, attempt, outcome, now, settings)
+    else:
+        changes, began_at = NULL, None
+        if outcome.changes:
+            outcome, encoded = encode_changes(outcome, attempt.ctx)
+            changes = Raw(encoded)
+        if origin.grant:
+            tell_of_edit(outcome, origin.grant)
+        if attempt.was_prepared and attempt.began and attempt.mark.began_at > origin.claimed_at:
+            began_at = call.at + round((attempt.mark.began_at - origin.claimed_at) * 1000, 2)
+        report_end(
+            reports,
+            call,
+            outcome,
+            now,
+            began_at=began_at,
+            changes=changes,
+            hung=hung,
+            suspect=origin.is_suspect,
+        )
+    return outcome
 
 
 def report_end(
@@ -32,17 +74,22 @@ def report_end(
     outcome: Outcome,
     now: float,
     *,
+    began_at: float | None = None,
     changes: Raw = NULL,
     hung: bool = False,
     suspect: bool = False,
 ) -> None:
-    """Settle the call, or have it retried. `now` is Redis's time in ms."""
+    """Settle the call, or have it retried. Times are Redis's, in ms. `began_at` is the claim's by default."""
+    began_at = began_at or call.at
     if outcome.retry_in is None:
-        result = Result.of(call.index, outcome, now, _log_after(call, outcome, None), changes)
-        reports.finish(call, result, outcome.ran, hung)
+        result = Result.of(call.index, outcome, now, _log_after(call, outcome, began_at, None), changes)
+        frees = call.is_unique and not history_of(call.log).after(outcome).may_have_acted
+        reports.finish(call, result, outcome.ran, hung, frees)
         return
-    log = _log_after(call, outcome, Event("attempt", call.at, now, (outcome.content or "")[:_LONGEST_DETAIL]))
     delay = ms(min(outcome.retry_in, MAX_SECONDS))
+    kind, detail = "attempt" if outcome.ran else "unstarted", (outcome.content or "")[:_LONGEST_DETAIL]
+    event = Event(kind, began_at, now, detail, until=now + delay, harmless=outcome.harmless)
+    log = _log_after(call, outcome, began_at, event)
     reports.retry(call, log, delay, ran=outcome.ran, suspect=suspect, hung=hung)
 
 
@@ -60,18 +107,26 @@ def report_pause(
         retention=ms(settings.decision_retention),
         webhook=Text(followup_call({"kind": "webhook", "approval": id, "url": url})) if url else None,
     )
-    reports.pause(call, _log_after(call, outcome, Event("approval", call.at, now, id)), approval)
+    reports.pause(call, _log_after(call, outcome, call.at, Event("approval", call.at, now, id)), approval)
 
 
-def _log_after(call: Claimed, outcome: Outcome, event: Event | None) -> AttemptLog:
+def _log_after(call: Claimed, outcome: Outcome, began_at: float, event: Event | None) -> AttemptLog:
     """`event` is given where the call goes on."""
-    before, began = call.log or _NO_LOG, call.at if outcome.ran else None
+    before, began = call.log or _NO_LOG, began_at if outcome.ran else None
     history = history_of(call.log).after(outcome)
     return AttemptLog(
         attempts=history.attempts,
         first_start=before.first_start or began,
         crashes=history.crashes,
         cleared=history.cleared if event else None,
-        events=(*before.events, event)[-_MOST_EVENTS:] if event else before.events,
+        events=(*_with_room(before.events), event) if event else before.events,
         last_start=None if event else began,
     )
+
+
+def _with_room(events: tuple[Event, ...]) -> tuple[Event, ...]:
+    """Without the oldest attempt if there are too many. Approvals always stay."""
+    if len(events) < _MOST_EVENTS:
+        return events
+    oldest = next((event for event in events if event.kind != "approval"), None)
+    return tuple(event for event in events if event is not oldest)

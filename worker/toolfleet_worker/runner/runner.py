@@ -250,6 +250,7 @@ class Runner:
             job.close()
         else:
             self._tasks[name] = self._loop.create_task(job)
+            self._tasks[name].add_done_callback(_log_failure)
 
     async def _close(self) -> None:
         self._timeouts.close()
@@ -262,3 +263,8 @@ class Runner:
         await self._send_tally()
         await self._calls.wait_for_clean_up()
         self._calls.observer.events.close()
+
+
+def _log_failure(job: asyncio.Task[None]) -> None:
+    if not job.cancelled() and job.exception():
+        log.error("a runner's background job failed", exc_info=job.exception())

@@ -11,6 +11,7 @@ from toolfleet_broker.ledger.runners import KnownTool, Member
 from toolfleet_broker.settings import ms
 from toolfleet_registry.execution.attempt import prepares
 from toolfleet_registry.execution.rendering import to_wire
+from toolfleet_registry.tools.approvers import is_gate
 from toolfleet_registry.tools.base import BaseTool
 from toolfleet_worker.runner.plan import Assignment, slot_for
 from toolfleet_worker.runner.worker import Worker
@@ -36,15 +37,11 @@ class Membership:
         rules = {name: _rule(tools[name]) for name in sorted(assignment.tools)}
         digest = hashlib.sha256(encode([assignment.role == "suspect", rules])).hexdigest()[:10]
         pool = self._ledger.runners.pool_for(digest)
+        queue_of = worker.plan.queue_of
         known = [
-            KnownTool(
-                name,
-                CatalogEntry(worker.plan.queue_of[name], bool(tool.conditions), _limit(tool)),
-                rules.get(name),
-            )
-            for name, tool in tools.items()
+            KnownTool(name, _entry(tool, queue_of[name]), rules.get(name)) for name, tool in tools.items()
         ]
-        served = sorted(set(queues).intersection(worker.plan.queue_of.values()))
+        served = sorted(set(queues).intersection(queue_of.values()))
         info = WorkerInfo(
             worker.name, os.getpid(), settings.concurrency, served, list(settings.webhook_allow)
         )
@@ -52,6 +49,16 @@ class Membership:
             Member(token, self.worker_id, pool, _WAKE_MESSAGE, ms(settings.lease), info, known)
         )
         return pool
+
+
+def _entry(tool: BaseTool, queue: str) -> CatalogEntry:
+    return CatalogEntry(
+        queue=queue,
+        conditional=bool(tool.conditions),
+        limit=_limit(tool),
+        idempotent=tool.policy.idempotent,
+        gated=is_gate(tool.policy.approver),
+    )
 
 
 def _limit(tool: BaseTool) -> Limit | None:

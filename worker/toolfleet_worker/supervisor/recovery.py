@@ -17,7 +17,7 @@ from toolfleet_registry.execution.outcomes import Outcome
 from toolfleet_registry.execution.terms import Terms, after_crash, after_timeout
 from toolfleet_registry.limits import MAX_CRASHES
 from toolfleet_worker.runner.attempts import task_id_of
-from toolfleet_worker.runner.observer import Observer
+from toolfleet_worker.runner.observer import Observer, log_loss
 from toolfleet_worker.runner.reporting import history_of, report_end
 from toolfleet_worker.supervisor.autopsy import Autopsy, Finding, Part
 
@@ -64,10 +64,7 @@ class Recovery:
                 task_id = task_id_of(of_batch, call.batch, call.index)
                 self._observer.cut_off(call.tool, task_id, call.read_log().attempts, outcome)
             if outcome.retry_in is None:
-                ids = {"batch_id": call.batch, "index": call.index, "identity": of_batch.identity}
-                log.error(
-                    "a call of %s ended as %s with its runner", call.tool, outcome.status, extra={"call": ids}
-                )
+                log_loss(call.tool, call.batch, call.index, of_batch.identity, outcome)
         with suppress(FleetUnavailable):
             await tally.send(self._ledger)
 
