@@ -29,7 +29,6 @@ class Rig:
         self.site = Site(url or self.redis.url, folder, namespace)
         self.timing, self.lease, self.harmed = timing, timing["lease"], set()
         self.journal, self.fleet = Journal(self.site.journal), self.site.fleet()
-        self.prefix = f"{self.site.namespace}:"
         self._url, self._proxies, self._starting = url, [], threading.Lock()
         self.link = self._proxy()
         self.load = Load(
@@ -49,6 +48,10 @@ class Rig:
             for proxy in self._proxies:
                 proxy.close()
             self.redis.kill()
+
+    @property
+    def prefix(self):
+        return self.fleet.aio.address.prefix
 
     def _proxy(self):
         self._proxies.append(proxy := Proxy(self.redis.port))
@@ -113,13 +116,13 @@ class Rig:
         load.stop()
         with suppress(AssertionError):  # The checker names what is missing.
             wait_until(lambda: all(sent.ended for sent in load.batches), patience)
-            wait_until(lambda: not leaked_keys(client, self.site.namespace), patience)
+            wait_until(lambda: not leaked_keys(client, self.prefix[:-1]), patience)
         checker = Checker(self.journal.calls(), self.fleet.approvals.history(limit=None), self.harmed)
         for sent in load.batches:
             checker.batch(sent, sent.id and self._stored(sent.id))
-        checker.bodies(load.batches, read_bodies(client, load.bodies))
+        checker.bodies(load.batches, read_bodies(client, self.fleet.aio.address.celery_prefix + load.bodies))
         checker.problems["unanswered"] += map(repr, load.errors)
-        checker.problems["leaked"] += leaked_keys(client, self.site.namespace)
+        checker.problems["leaked"] += leaked_keys(client, self.prefix[:-1])
         checker.problems["exited"] += [
             str(worker.log_path)
             for worker in self.site.workers
