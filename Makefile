@@ -70,7 +70,7 @@ bench: $(VENV)/.dev
 
 chaos: $(VENV)/.dev
 	@sh tests/install_programs.sh redis-server
-	$(BIN)/python -m tests.chaos --calls 100000 --faults 200 $(ARGS)
+	$(BIN)/python -m tests.chaos $(ARGS)
 
 soak: $(VENV)/.dev
 	@sh tests/install_programs.sh redis-server
