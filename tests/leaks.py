@@ -6,6 +6,7 @@ import re
 _LASTING = re.compile(
     r"format|celery-apps|revoked|server|newcomers|large-batches|spent|unique-of:.*|turn|catalog|schemas|stats|expiries|pools|pool-messages|pool:.*|runners|runner:.*"
     r"|notices:.*|tokens|approvals|approval-turn|consumer-groups|consumers:.*|given:.*|history(:.*)?|unacked.*"
+    r"|approval-audiences|approval-changes|permissions"
     r"|bounds|events|actions|event-groups|event-group:.*|paused|failure-totals"
 )
 # Sorted sets, each of whose members goes with a key of one of these kinds.

@@ -61,13 +61,15 @@ class PermissionNotFound(ToolfleetError, LookupError):
 
 
 class ApprovalConflict(ToolfleetError):
-    """Another decision came first. `approval` is what stands."""
+    """Another decision or an edit came first, or may have. `approval` is what stands."""
 
-    def __init__(self, approval: "Approval") -> None:
+    def __init__(self, approval: "Approval", problem: str | None = None) -> None:
         who = f" by {approval.by}" if approval.by else ""
         edit = " with edited arguments" if approval.edited_arguments is not None else ""
         why = f": {approval.reason}" if approval.reason else ""
-        super().__init__(f"approval {approval.id} was already {approval.status}{who}{edit}{why}")
+        super().__init__(
+            f"approval {approval.id} {problem or f'was already {approval.status}{who}{edit}{why}'}"
+        )
         self.approval = approval
 
 

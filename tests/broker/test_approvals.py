@@ -41,7 +41,8 @@ def test_only_the_approved_refund_runs(fleet, served):
     newest, older = fleet.approvals.history(limit=2)
     assert (newest.by, older.by, older.reason, older.status) == ("desk-1", "desk-2", "a duplicate", "denied")
     assert b.requested_at <= older.decided_at <= newest.decided_at
-    assert [span.kind for span in batch.status().calls[0].timeline] == ["queued", "approval", "attempt"]
+    kinds = [span.kind for span in batch.status().calls[0].timeline]
+    assert [kind for kind in kinds if kind != "queued"] == ["approval", "attempt"]
 
 
 def test_siblings_finish_while_a_call_waits_and_it_holds_no_slot(site):

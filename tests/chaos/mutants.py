@@ -56,7 +56,7 @@ def no_gate():
     async def approve(*_):
         return "approve"
 
-    gate.resolve_approval = approve
+    gate.strictest_verdict = approve
 
 
 def rerun_everything():

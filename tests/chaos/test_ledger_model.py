@@ -18,7 +18,9 @@ from hypothesis.stateful import (
 from tests.chaos.model import LIMIT, Call, Model
 from tests.leaks import leaked_keys
 from toolfleet import ApprovalConflict, AsyncFleet
-from toolfleet_broker.ledger.approvals import NewApproval, Request
+from toolfleet_broker.ledger.approval_facets import Facets
+from toolfleet_broker.ledger.approval_records import Request
+from toolfleet_broker.ledger.new_approval import NewApproval
 from toolfleet_broker.ledger.records import AttemptLog, CatalogEntry, Limit, Rule, WorkerInfo, encode
 from toolfleet_broker.ledger.reports import Claimed, Reports
 from toolfleet_broker.ledger.runners import SUSPECTS, TOTAL, Exchange, KnownTool, Member
@@ -113,7 +115,9 @@ class Ledger(RuleBasedStateMachine):
             getattr(reports, kind)(claim)
         elif kind == "park":
             request, week = Text(encode(Request("", "", None, None))), 168 * HOUR * 1000
-            approval = NewApproval(os.urandom(12).hex(), request, Text(b"{}"), "d", week, week)
+            approval = NewApproval(
+                os.urandom(12).hex(), request, Text(b"{}"), "d", "{}", Facets("[]", "c"), week, week
+            )
             reports.pause(claim, claim.log or AttemptLog(), approval)
         else:
             outcome = Outcome("ok", ran=True, retry_in=HOUR if kind == "retry" else None)

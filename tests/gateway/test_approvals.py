@@ -8,9 +8,12 @@ from tests.tools import call
 def test_a_decision_is_recorded_under_the_tokens_name_and_the_first_stands(producer, desk, fleet):
     batch = submit(producer, refund())
     approval = approval_of(fleet, batch["id"])
-    assert desk.get("/v1/approvals").json() == {"approvals": [approval.to_dict()], "next": None}
+    assert desk.get("/v1/approvals").json() == {
+        "approvals": [approval.to_dict() | {"forbidden": None}],
+        "next": None,
+    }
     path = f"/v1/approvals/{approval.id}"
-    assert "by" in problem(desk.post(path, json={"decision": "deny", "by": "another"}), 422)
+    assert "by" in problem(desk.post(path, json={"decision": "deny", "by": "another"}), 403)
     denied = desk.post(path, json={"decision": "deny", "reason": "too much"}).json()
     assert (denied["status"], denied["by"]) == ("denied", desk.name)
     assert f"denied by {desk.name}" in problem(desk.post(path, json={"decision": "approve"}), 409)

@@ -1,73 +1,120 @@
 """`toolfleet approvals`."""
 
 import getpass
-import json
 import sys
-import time
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Annotated, Any
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
+from toolfleet.cli.approval_output import (
+    export_csv,
+    print_approval,
+    print_history,
+    print_pending,
+    print_permissions,
+)
 from toolfleet.cli.options import Json, Namespace, Url, connect
-from toolfleet.cli.output import brief, console, duration, print_json, state, table
-from toolfleet_registry.terminal import printable
+from toolfleet.cli.output import print_json
 
 if TYPE_CHECKING:
     from toolfleet_broker.client.approval import Approval
     from toolfleet_broker.client.fleet import AsyncFleet
+    from toolfleet_broker.client.sync_approvals import Approvals
 
 app = typer.Typer(name="approvals", help="List, watch and decide paused calls.", no_args_is_help=True)
 
+_PAGE, _EXPORT_PAGE = 100, 1000
+_MOMENT = "an ISO date or time, local unless it has a zone"
+
 Tools = Annotated[list[str] | None, typer.Option("--tool", help="Only this tool. Repeat it for several.")]
-Limit = Annotated[int, typer.Option(min=1, help="The most to show.")]
+Identity = Annotated[str | None, typer.Option(help="Only calls for this identity.")]
+Session = Annotated[str | None, typer.Option("--session", help="Only calls of this session.")]
+BatchId = Annotated[str | None, typer.Option("--batch", help="Only calls of this batch.")]
+Text = Annotated[str | None, typer.Option(help="Text in the tool, identity, session or arguments.")]
 After = Annotated[int | None, typer.Option(min=0, help="Start after this cursor, for the next page.")]
 By = Annotated[str | None, typer.Option(help="Who decides. [default: your login name]")]
+Roles = Annotated[list[str] | None, typer.Option("--role", help="A role of theirs. Repeat it for several.")]
+Note = Annotated[str, typer.Option(help="For the history alone.")]
+Reveal = Annotated[bool, typer.Option("--reveal", help="Show the values of secret arguments.")]
 
 
 @app.command("list")
 def list_pending(
     tool: Tools = None,
-    limit: Limit = 100,
+    identity: Identity = None,
+    session_id: Session = None,
+    batch_id: BatchId = None,
+    text: Text = None,
+    limit: Annotated[int, typer.Option(min=1, help="The most to show.")] = _PAGE,
     after: After = None,
     as_json: Json = False,
     url: Url = None,
     namespace: Namespace = None,
 ) -> None:
     """List pending approvals, oldest first."""
-
-    def row(each: "Approval") -> Sequence[object]:
-        return each.id, each.tool, each.identity, _since(each.requested_at), brief(_text(each.arguments))
-
-    found = connect(url, namespace).approvals.pending(tool or None, limit + 1, after)
-    _print_page(found, limit, as_json, ("id", "tool", "identity", "age", "arguments"), row)
+    found = connect(url, namespace).approvals.pending(
+        tool or None, limit + 1, after, identity=identity, session_id=session_id, batch_id=batch_id, text=text
+    )
+    print_pending(found, limit, as_json)
 
 
 @app.command()
 def history(
     tool: Tools = None,
-    limit: Limit = 100,
+    identity: Identity = None,
+    session_id: Session = None,
+    batch_id: BatchId = None,
+    text: Text = None,
+    by: Annotated[str | None, typer.Option(help="Only those that this person voted on.")] = None,
+    status: Annotated[
+        Literal["approved", "denied", "expired", "cancelled"] | None, typer.Option(help="Only these.")
+    ] = None,
+    since: Annotated[str | None, typer.Option(help=f"Closed at or after {_MOMENT}.")] = None,
+    until: Annotated[str | None, typer.Option(help=f"Closed before {_MOMENT}.")] = None,
+    export: Annotated[
+        Literal["jsonl", "csv"] | None, typer.Option("--format", help="Export them whole, in this format.")
+    ] = None,
+    limit: Annotated[
+        int | None, typer.Option(min=1, help=f"The most to show. [default: {_PAGE}, or all in an export]")
+    ] = None,
     after: After = None,
     as_json: Json = False,
     url: Url = None,
     namespace: Namespace = None,
 ) -> None:
-    """List decided, expired and cancelled approvals, newest first."""
-
-    def row(each: "Approval") -> Sequence[object]:
-        versions = (each.arguments, each.edited_arguments)
-        arguments = " → ".join(brief(_text(version)) for version in versions if version is not None)
-        decision = (state(each.status), each.by, _since(each.decided_at), brief(each.reason or ""))
-        return each.id, each.tool, *decision, arguments
-
-    found = connect(url, namespace).approvals.history(tool or None, limit + 1, after)
-    _print_page(found, limit, as_json, ("id", "tool", "status", "by", "ago", "reason", "arguments"), row)
+    """List or export decided, expired and cancelled approvals, newest first."""
+    if export and as_json:
+        raise ValueError("give either --format or --json")
+    filters: dict[str, Any] = {
+        "tool": tool or None,
+        "identity": identity,
+        "session_id": session_id,
+        "batch_id": batch_id,
+        "text": text,
+        "by": by,
+        "status": status,
+        "since": _moment("--since", since),
+        "until": _moment("--until", until),
+    }
+    approvals = connect(url, namespace).approvals
+    if export == "csv":
+        export_csv(_whole_history(approvals, filters, limit, after))
+    elif export == "jsonl":
+        for approval in _whole_history(approvals, filters, limit, after):
+            print_json(approval.to_dict())
+    else:
+        most = limit or _PAGE
+        print_history(approvals.history(limit=most + 1, after=after, **filters), most, as_json)
 
 
 @app.command()
-def show(id: str, as_json: Json = False, url: Url = None, namespace: Namespace = None) -> None:
-    """Show one approval, with its arguments in full."""
-    _print(connect(url, namespace).approvals.get(id), as_json)
+def show(
+    id: str, reveal: Reveal = False, as_json: Json = False, url: Url = None, namespace: Namespace = None
+) -> None:
+    """Show one approval, with its arguments in full, its terms and its votes."""
+    approval = connect(url, namespace).approvals.get(id)
+    print_approval(approval.revealed() if reveal else approval, as_json)
 
 
 @app.command()
@@ -77,29 +124,67 @@ def approve(
         str | None, typer.Option(help="A JSON object to run in place of the call's.")
     ] = None,
     reason: Annotated[str, typer.Option(help="For the history.")] = "",
+    note: Note = "",
     by: By = None,
+    roles: Roles = None,
+    remember: Annotated[
+        bool, typer.Option("--remember", help="Also let such calls of this session through.")
+    ] = False,
+    revision: Annotated[
+        int | None, typer.Option(min=0, help="The revision that you saw. Refused if it was edited since.")
+    ] = None,
+    confirm: Annotated[
+        bool, typer.Option("--confirm", help="For one in doubt: you have checked that its call did not run.")
+    ] = False,
     as_json: Json = False,
     url: Url = None,
     namespace: Namespace = None,
 ) -> None:
-    """Release a call. Exits 5 if another decision came first."""
+    """Vote for a call, which runs once its terms are met. Exits 5 if another decision came first."""
     if arguments is not None and not arguments.strip():  # An unset shell variable must not drop them all.
         raise ValueError("--arguments is empty; give a JSON object, or leave it out")
-    approvals = connect(url, namespace).approvals
-    _print(approvals.approve(id, by=by or getpass.getuser(), arguments=arguments, reason=reason), as_json)
+    approval = connect(url, namespace).approvals.approve(
+        id,
+        by=by or getpass.getuser(),
+        roles=roles or (),
+        arguments=arguments,
+        reason=reason,
+        note=note,
+        remember=remember,
+        revision=revision,
+        confirm=confirm,
+    )
+    print_approval(approval, as_json)
 
 
 @app.command()
 def deny(
     id: str,
     reason: Annotated[str, typer.Option(help="The model is told this.")] = "",
+    note: Note = "",
     by: By = None,
+    roles: Roles = None,
     as_json: Json = False,
     url: Url = None,
     namespace: Namespace = None,
 ) -> None:
     """Refuse a call. Exits 5 if another decision came first."""
-    _print(connect(url, namespace).approvals.deny(id, by=by or getpass.getuser(), reason=reason), as_json)
+    approvals = connect(url, namespace).approvals
+    denied = approvals.deny(id, by=by or getpass.getuser(), roles=roles or (), reason=reason, note=note)
+    print_approval(denied, as_json)
+
+
+@app.command()
+def permissions(as_json: Json = False, url: Url = None, namespace: Namespace = None) -> None:
+    """List the remembered approvals that let calls through."""
+    print_permissions(connect(url, namespace).approvals.permissions(), as_json)
+
+
+@app.command()
+def revoke(id: str, by: By = None, url: Url = None, namespace: Namespace = None) -> None:
+    """Revoke a remembered approval, so that the next call waits for a person again."""
+    connect(url, namespace).approvals.revoke(id, by=by or getpass.getuser())
+    print(f"revoked {id}")
 
 
 @app.command()
@@ -122,45 +207,22 @@ async def _watch(fleet: "AsyncFleet", tool: list[str] | None, as_json: bool) -> 
             while page := await fleet.approvals.pending(tool, 200, after):
                 after = page[-1].cursor
                 for approval in page:
-                    _print(approval, as_json)
+                    print_approval(approval, as_json)
 
 
-def _text(arguments: dict[str, Any], indent: int | None = None) -> str:
-    return json.dumps(arguments, ensure_ascii=False, indent=indent)
+def _whole_history(
+    approvals: "Approvals", filters: dict[str, Any], limit: int | None, after: int | None
+) -> "Iterator[Approval]":
+    left = limit or sys.maxsize
+    while left and (page := approvals.history(limit=min(left, _EXPORT_PAGE), after=after, **filters)):
+        yield from page
+        left, after = left - len(page), page[-1].cursor
 
 
-def _since(moment: float | None) -> str:
-    return duration(moment and max(0, time.time() - moment))
+def _moment(option: str, text: str | None) -> float | None:
+    from datetime import datetime
 
-
-def _print(approval: "Approval", as_json: bool) -> None:
-    if as_json:
-        return print_json(approval.to_dict())
-    lines = [f"{approval.id} {approval.tool}: {approval.status}{f' by {approval.by}' if approval.by else ''}"]
-    about = {"reason": approval.reason, "identity": approval.identity, "batch": approval.batch_id}
-    lines += [f"  {name}: {value}" for name, value in about.items() if value]
-    for name, arguments in (("arguments", approval.arguments), ("edited to", approval.edited_arguments)):
-        if arguments is not None:
-            lines += [f"  {line}" for line in f"{name}: {_text(arguments, indent=2)}".split("\n")]
-    return print("\n".join(map(printable, lines)), flush=True)
-
-
-def _print_page(
-    found: "list[Approval]",
-    limit: int,
-    as_json: bool,
-    columns: Sequence[str],
-    row: "Callable[[Approval], Sequence[object]]",
-) -> None:
-    """`found` has one more than `limit` if another page follows."""
-    page = found[:limit]
-    if as_json:
-        print_json([approval.to_dict() for approval in page])
-    elif page:
-        grid = table(columns, map(row, page))
-        grid.columns[0].no_wrap = True  # An id that is folded can't be copied.
-        console().print(grid)
-    else:
-        print("There are none.")
-    if len(found) > limit:
-        print(f"More follow: add --after {page[-1].cursor}", file=sys.stderr)
+    try:
+        return None if text is None else datetime.fromisoformat(text).timestamp()
+    except ValueError:
+        raise ValueError(f"{option} must be a date or time such as 2026-03-31T09:00Z, not {text!r}") from None

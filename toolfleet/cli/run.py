@@ -87,9 +87,14 @@ def decide_here(
 def ask_person(approval: "Approval") -> None:
     from toolfleet_registry.tools.approvers import ask_on_terminal
 
-    if not sys.stdin.isatty():
-        approval.deny(by="terminal", reason="there is no terminal to ask on.")
+    terms = approval.terms
+    by = approval.identity if terms.requester and approval.identity else "terminal"
+    if terms.needs_others:  # Nobody else can reach a private fleet, so it would wait in vain.
+        roles = [group[0] for group in terms.roles]
+        approval.deny(by="terminal", roles=roles, reason="it needs approvers that only a shared fleet has.")
+    elif not sys.stdin.isatty():
+        approval.deny(by=by, reason="there is no terminal to ask on.")
     elif ask_on_terminal(approval.tool, approval.arguments):
-        approval.approve(by="terminal")
+        approval.approve(by=by)
     else:
-        approval.deny(by="terminal", reason="it was refused on the terminal.")
+        approval.deny(by=by, reason="it was refused on the terminal.")

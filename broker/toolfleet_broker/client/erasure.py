@@ -26,5 +26,6 @@ async def erase(ledger: Ledger, identity: str, by: str) -> Erasure:
         erasure.batches += page.batches
         erasure.calls += page.calls
         erasure.deferred += page.deferred
+    erasure.approvals = await ledger.approvals.erase(identity)
     await ledger.operations.record("identity.erased", by=by, count=erasure.calls)
     return erasure

@@ -63,7 +63,7 @@ def _batch_for(failed: Loaded, settings: Settings) -> NewBatch:
         calls=[ToolCall(call.id, call.name, arguments, kind=call.kind)],
         options=options,
         retention=ms(settings.batch_retention),
-        paused={0} if stored.pause else set(),
+        paused={0: stored.pause},
         owner=failed.owner,
         key=Key(name, name),
     )

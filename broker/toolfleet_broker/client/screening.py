@@ -9,11 +9,13 @@ from msgspec.structs import replace
 from toolfleet_broker.client.connections import Client
 from toolfleet_broker.client.tool_names import ToolNames
 from toolfleet_broker.ledger.new_batch import NewBatch
+from toolfleet_registry.context import RunContext
 from toolfleet_registry.execution import outcomes
 from toolfleet_registry.providers.calls import ToolCall
 from toolfleet_registry.providers.only import Only
 from toolfleet_registry.providers.schemas import unknown_tool
-from toolfleet_registry.tools.approvers import Approver, resolve_approval
+from toolfleet_registry.tools.approvers import Approver, reads_arguments, verdict_of
+from toolfleet_registry.tools.verdicts import Deny, Paused
 
 _MOST_SUGGESTIONS = 20
 
@@ -36,21 +38,40 @@ async def restrict(batch: NewBatch, patterns: Iterable[str], client: Client) -> 
 
 
 async def ask_approver(batch: NewBatch, approver: Approver, client: Client) -> NewBatch:
-    """Settle the calls that the batch's approver denies, and mark those that it pauses."""
-    calls = _unsettled(batch)
-    if callable(approver) or approver == "interactive":
+    """Settle the calls that the batch's approver denies, and give those that it pauses their terms."""
+    calls, screened = _unsettled(batch), reads_arguments(approver)
+    if screened:
+        read = await _as_they_would_run(calls.values(), client)
+        # It lives in this process, so it can't be asked about an edit.
         asked = [
-            resolve_approval(approver, *call) for call in await _as_they_would_run(calls.values(), client)
+            verdict_of(approver, name, arguments, _context(batch, index), editable_by_default=False)
+            for index, (name, arguments) in zip(calls, read, strict=True)
         ]
         verdicts = await asyncio.gather(*asked) if callable(approver) else [await each for each in asked]
     else:
-        verdicts = [await resolve_approval(approver, "", {})] * len(calls)
+        verdicts = [await verdict_of(approver, "", {}, RunContext())] * len(calls)
     by_index = dict(zip(calls, verdicts, strict=True))
-    denied = [index for index, verdict in by_index.items() if verdict == "deny"]
+    denied = {
+        index: outcomes.denied(each.reason) for index, each in by_index.items() if isinstance(each, Deny)
+    }
     return replace(
         batch,
-        settled={**batch.settled, **dict.fromkeys(denied, outcomes.denied("the policy denies it."))},
-        paused={index for index, verdict in by_index.items() if verdict == "pause"},
+        options=replace(batch.options, screened=screened),
+        settled={**batch.settled, **denied},
+        paused={index: each for index, each in by_index.items() if isinstance(each, Paused)},
+    )
+
+
+def _context(batch: NewBatch, index: int) -> RunContext:
+    options = batch.options
+    return RunContext(
+        options.identity,
+        options.session_id,
+        options.state,
+        batch_id=batch.id,
+        call_id=batch.calls[index].id,
+        index=index,
+        key_base=options.key_base,
     )
 
 

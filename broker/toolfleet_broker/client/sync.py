@@ -2,12 +2,12 @@
 
 from typing import Any, Self, Unpack
 
-from toolfleet_broker.client.approvals import AsyncApprovals
 from toolfleet_broker.client.background import blocking, iterating, wait_for, waiting
 from toolfleet_broker.client.batch import AsyncBatch
 from toolfleet_broker.client.events import AsyncEvents
 from toolfleet_broker.client.fleet import AsyncFleet
 from toolfleet_broker.client.options import BatchOptions
+from toolfleet_broker.client.sync_approvals import Approvals
 from toolfleet_broker.settings import SettingsOptions
 
 
@@ -27,21 +27,6 @@ class Batch:
     cancel = blocking(AsyncBatch.cancel)
     delete = blocking(AsyncBatch.delete)
     as_completed = iterating(AsyncBatch.as_completed)
-
-
-class Approvals:
-    """`fleet.approvals`."""
-
-    def __init__(self, fleet: AsyncFleet) -> None:
-        self.aio = AsyncApprovals(fleet.settings, wrapper=self)
-
-    pending = blocking(AsyncApprovals.pending)
-    history = blocking(AsyncApprovals.history)
-    count = blocking(AsyncApprovals.count)
-    get = blocking(AsyncApprovals.get)
-    approve = blocking(AsyncApprovals.approve)
-    deny = blocking(AsyncApprovals.deny)
-    consume = iterating(AsyncApprovals.consume)
 
 
 class Events:

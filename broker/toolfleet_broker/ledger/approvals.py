@@ -1,77 +1,59 @@
-"""The approval queue: requests, decisions, listings and consumers."""
+"""The approval queue: reading, votes, permissions, consumers and erasure."""
 
 from collections.abc import Sequence
 from typing import Literal
 
-import msgspec
-from msgspec import Struct
-
-from toolfleet_broker.ledger.results import Cause
-from toolfleet_broker.ledger.store import Store
+from toolfleet_broker.ledger.approval_facets import Facets
+from toolfleet_broker.ledger.approval_records import StoredApproval, StoredVote
+from toolfleet_broker.ledger.approval_search import ApprovalSearch
+from toolfleet_broker.ledger.labels import name_digest
+from toolfleet_broker.ledger.store import Confirmable, Store
 from toolfleet_broker.ledger.wire import Nothing, Record, Text
 
-ApprovalStatus = Literal["pending", "approved", "denied", "expired", "cancelled"]
-Listing = Literal["pending", "history"]
+_READ_AT_ONCE = 25
 
 
-class Request(Struct):
-    """What an approver is shown beside the arguments."""
+class Decider(Record):
+    """`who` is a digest, which Lua compares with that of the call's identity."""
 
-    call_id: str
-    description: str
-    identity: str | None
-    session_id: str | None
+    who: str
+    roles: Sequence[str] = ()
+
+    @classmethod
+    def of(cls, name: str, roles: Sequence[str]) -> "Decider":
+        return cls(name_digest(name), roles or ())
 
 
-class NewApproval(Record):
-    """Part of a runner's report. Times are in ms."""
+class Edit(Record):
+    """Arguments that a worker has judged, with all that changes along with them."""
 
-    id: str
-    request: Text
     arguments: Text
-    digest: str
-    ttl: int
-    retention: int
-    webhook: Text | None = None
-    """The call of the follow-up that announces it."""
-
-
-class StoredApproval(Record):
-    """Times are in ms."""
-
-    id: str
-    status: ApprovalStatus
-    batch: str
-    index: int
-    tool: str
-    request: Text
-    arguments: Text
-    digest: str
-    requested: int
-    expires: int
-    order: int
-    """Its place among the requests."""
-    closed: int | None = None
-    """Its place in the history."""
-    decided: int | None = None
-    by: str = ""
-    reason: str = ""
-    cause: Cause | None = None
-    """Why it ended, if nobody decided it."""
-    edited: Text | None = None
-
-    def read_request(self) -> Request:
-        return msgspec.json.decode(self.request.data, type=Request)
+    secrets: Text
+    grant: Text
+    terms: str
+    facets: Facets
+    ttl: int | None = None
 
 
 class Decision(Record):
-    """With a `grant` it approves, and without one it denies."""
-
     id: str
-    by: str
+    decider: Decider
+    vote: StoredVote
+    remarks: Text
     reason: str
+    revision: int
+    """Of the arguments that the decider saw."""
     grant: Text | None = None
-    edited: Text | None = None
+    """For the arguments as they were requested."""
+    edit: Edit | None = None
+    confirm: bool = False
+
+
+class Decided(Confirmable):
+    """See scripts/approvals/decide.lua."""
+
+    outcome: Literal["counted", "barred", "closed", "stale", "in_doubt"] | None = None
+    approval: StoredApproval | None = None
 
 
 class Consumer(Record):
@@ -80,28 +62,22 @@ class Consumer(Record):
     lease: int
 
 
-class _Id(Record):
-    id: str
+class _Read(Record):
+    ids: Sequence[str]
+    decider: Decider | None = None
 
 
-class _List(Record):
-    listing: Listing
-    size: int
-    tools: Sequence[str]
-    after: int | None = None
-
-
-class Page(Record):
-    total: int
+class _Page(Record):
+    read: int
     approvals: Sequence[StoredApproval] = ()
-    more: bool = False
 
 
 class _Take(Record):
     consumer: Consumer
     number: int
     tools: Sequence[str]
-    finished: int | None = None
+    finished: str | None = None
+    decider: Decider | None = None
 
 
 class Found(Record):
@@ -109,25 +85,70 @@ class Found(Record):
     more: bool = False
 
 
+class _Revoke(Record):
+    id: str
+    by: str
+
+
+class _Revoked(Confirmable):
+    granted: bool = False
+
+
+class _Erase(Record):
+    identity: str
+
+
+class _Erased(Record):
+    count: int = 0
+    more: bool = False
+
+
 class Approvals:
     def __init__(self, store: Store) -> None:
         self._store = store
+        self.search = ApprovalSearch(store)
 
-    async def read(self, id: str) -> StoredApproval | None:
-        return (await self._store.run("approvals/read", _Id(id), Found)).approval
+    async def read(self, id: str, decider: Decider | None = None) -> StoredApproval | None:
+        return next(iter(await self.read_all([id], decider)), None)
 
-    async def decide(self, decision: Decision) -> StoredApproval | None:
-        """The approval as it then stands, which shows whether this decision came first."""
-        return (await self._store.run("approvals/decide", decision, Found)).approval
+    async def read_all(self, ids: Sequence[str], decider: Decider | None = None) -> list[StoredApproval]:
+        """Those that exist, in the order given."""
+        found, read = list[StoredApproval](), 0
+        while read < len(ids):
+            page = await self._store.run(
+                "approvals/read", _Read(ids[read : read + _READ_AT_ONCE], decider), _Page
+            )
+            found += page.approvals
+            read += page.read
+        return found
 
-    async def list(self, listing: Listing, size: int, tools: Sequence[str], after: int | None) -> Page:
-        return await self._store.run("approvals/list", _List(listing, size, tools, after), Page)
+    async def decide(self, decision: Decision) -> Decided:
+        return await self._store.run_confirmed("approvals/decide", decision, Decided)
+
+    async def revoke(self, id: str, by: str) -> bool:
+        """End the permission that an approval granted. False if it never granted one."""
+        return (await self._store.run_confirmed("approvals/revoke", _Revoke(id, by), _Revoked)).granted
+
+    async def erase(self, identity: str) -> int:
+        """Remove an identity's name and arguments from its approvals. Returns how many there were."""
+        count, page = 0, _Erased(more=True)
+        while page.more:
+            page = await self._store.run("approvals/erase", _Erase(name_digest(identity)), _Erased)
+            count += page.count
+        return count
 
     async def take(
-        self, consumer: Consumer, number: int, tools: Sequence[str], finished: int | None
+        self,
+        consumer: Consumer,
+        number: int,
+        tools: Sequence[str],
+        finished: str | None,
+        decider: Decider | None = None,
     ) -> Found:
-        """The consumer's next approval. `finished` is the `order` of the one that it is done with."""
-        return await self._store.run("approvals/take", _Take(consumer, number, tools, finished), Found)
+        """The consumer's next approval. `finished` is the id of the one that it is done with."""
+        return await self._store.run(
+            "approvals/take", _Take(consumer, number, tools, finished, decider), Found
+        )
 
     async def renew_consumer(self, consumer: Consumer) -> None:
         """It tries once. A lease of 0 hands the consumer's approvals to the others."""

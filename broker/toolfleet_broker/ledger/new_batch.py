@@ -1,7 +1,7 @@
 """A batch on its way in, and how it is laid out for scripts/batches/submit.lua."""
 
 import hashlib
-from collections.abc import Mapping, Set
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
@@ -14,6 +14,7 @@ from toolfleet_broker.ledger.wire import Record, Text, Texts
 from toolfleet_broker.redis.connection import Argument
 from toolfleet_registry.execution.outcomes import Outcome
 from toolfleet_registry.providers.calls import ToolCall
+from toolfleet_registry.tools.verdicts import Paused
 
 ENTRY_CALLS = 64
 ENTRY_BYTES = 1 << 18
@@ -67,7 +68,7 @@ class NewBatch(Struct, frozen=True):
     kind: LaneKind = "call"
     settled: Mapping[int, Outcome] = {}
     """The calls that the producer has answered itself."""
-    paused: Set[int] = frozenset()
+    paused: Mapping[int, Paused | bool] = {}
     """The calls that the batch's approver wants a person to decide."""
     deadline: int | None = None
     owner: str | None = None
@@ -141,7 +142,7 @@ def plan_of(batch: NewBatch, stand_ins: Mapping[str, str], watcher: str | None) 
         fields += refusal_fields(batch.calls, settled)
     for index, call in enumerate(batch.calls):
         if index not in settled:
-            stored = StoredCall(index, call.id, Raw(call.arguments), index in paused)
+            stored = StoredCall(index, call.id, Raw(call.arguments), paused.get(index, False))
             fields += (f"call:{index}", encode(stored))
             by_tool.setdefault(tools[index], []).append(index)
     queued = []

@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from toolfleet_broker.ledger.wire import Record
+from toolfleet_registry.tools.verdicts import Paused
 
 NULL = Raw(b"null")
 encode = msgspec.json.Encoder().encode
@@ -26,6 +27,8 @@ class Options(Struct, omit_defaults=True):
     session_id: str | None = None
     state: dict[str, Any] | None = None
     trace: dict[str, str] | None = None
+    screened: bool = False
+    """The batch's approver read each call's arguments, and can't be asked about an edit."""
     check: Literal["when", "edit"] | None = None
     """The question that a check asks."""
     key_base: str | None = None
@@ -51,7 +54,12 @@ class StoredCall(Struct, array_like=True, gc=False):
     index: int
     id: str
     arguments: Raw
-    pause: bool = False
+    pause: Paused | bool = False
+    """The verdict of the batch's approver. True is a plain pause."""
+
+    @property
+    def approver(self) -> Paused | None:
+        return Paused() if self.pause is True else self.pause or None
 
 
 class Event(Struct, array_like=True):

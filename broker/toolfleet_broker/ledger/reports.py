@@ -4,7 +4,8 @@ from collections import deque
 
 from msgspec import Struct
 
-from toolfleet_broker.ledger.approvals import NewApproval
+from toolfleet_broker.ledger.approval_records import summary_of
+from toolfleet_broker.ledger.new_approval import NewApproval
 from toolfleet_broker.ledger.new_batch import digest
 from toolfleet_broker.ledger.records import AttemptLog, encode
 from toolfleet_broker.ledger.results import Result
@@ -73,6 +74,8 @@ class Finish(Report, tag="finish"):
     """The body goes on, and counts against its tool's `concurrency` until `BodyEnded`."""
     frees: bool = False
     """The call had no effect, so its `unique_by` values are free again."""
+    summary: Text | None = None
+    """Of a call that was approved, to keep with its approval."""
 
 
 class Retry(Report, tag="retry"):
@@ -104,6 +107,7 @@ class _Finished(Struct, gc=False):
     ran: bool
     hung: bool
     frees: bool
+    summary: bytes | None
 
 
 class Reports:
@@ -147,7 +151,8 @@ class Reports:
         encoded = encode(result)
         size = len(encoded)
         kept = self._spill.write(encoded) if size > _SMALL_BYTES and self.size > _MOST_IN_MEMORY else encoded
-        self._add(_Finished(call, kept, result.status, ran, hung, frees), size)
+        summary = summary_of(result) if call.log else None
+        self._add(_Finished(call, kept, result.status, ran, hung, frees, summary), size)
 
     def retry(
         self,
@@ -214,13 +219,14 @@ class Reports:
             simple=not any(each.call.log or each.call.has_progress for each in finished),
             hung=first.hung,
             frees=first.frees,
+            summary=None if first.summary is None else Text(first.summary),
         )
 
 
 def _likeness(finished: _Finished) -> object:
     call = finished.call
-    # The ledger keeps something of a hung or a unique call's own, so each of those is reported alone.
-    alone = call.index if finished.hung or call.is_unique else None
+    # The ledger keeps something of a hung, unique or approved call's own, so each is reported alone.
+    alone = call.index if finished.hung or call.is_unique or finished.summary is not None else None
     return call.batch, call.exchange, finished.status, finished.ran, alone
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 
+from toolfleet_broker.ledger.greeting import ServerFacts, read_server_facts
 from toolfleet_broker.ledger.store import Store
 from toolfleet_broker.ledger.wire import Record
 from toolfleet_broker.redis.facts import read_config, read_info
@@ -64,6 +65,10 @@ class Server:
         )
         largest = await self._store.run("server/largest", _Largest(most=5), _Largest)
         return Memory(int(info.get("used_memory", 0)), int(info.get("maxmemory", 0)), largest.batches)
+
+    async def facts(self) -> ServerFacts:
+        read = partial(read_server_facts, settings=self._store.settings)
+        return await self._connection.patiently(partial(self._connection.once, read))
 
     async def config(self, name: str) -> str | None:
         """A setting of the server. None where CONFIG is refused."""

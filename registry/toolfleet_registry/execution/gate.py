@@ -80,7 +80,7 @@ async def judge(
     if grant.covers(digest, arguments) if grant else verdict == "approve":
         return Outcome("ok", digest=digest)
     paused = verdict if isinstance(verdict, Paused) else _CHANGED
-    if paused.terms.requester and ctx.identity is None:
+    if paused.terms.requester and not ctx.identity:
         return denied("its requester must confirm it, but the batch has no identity.")
     shown = show(arguments)
     review = Review(digest, shown.arguments, list(shown.secrets), paused, is_gate(approver))

@@ -13,6 +13,7 @@ from toolfleet_registry.context import Progress, RunContext
 from toolfleet_registry.execution import outcomes
 from toolfleet_registry.execution.terms import Terms
 from toolfleet_registry.providers.schemas import unknown_tool
+from toolfleet_registry.tools.approvers import Approver
 from toolfleet_registry.tools.base import BaseTool
 from toolfleet_worker.followups.tool import Followups
 from toolfleet_worker.runner.attempts import (
@@ -111,7 +112,7 @@ class ClaimReader:
                 on_progress=partial(self._on_progress, (batch, index)),
             )
             mark = take_mark(index, tool_number, terms.timeout or 0, task_id_of(options, batch, index))
-            own_terms = self._terms(tool, claim, options, paused=True) if call.pause else terms
+            own_terms = self._terms(tool, claim, options, call.approver) if call.pause else terms
             yield kind(
                 origin,
                 call,
@@ -128,10 +129,10 @@ class ClaimReader:
             self.cached[claim.batch] = options
         return options
 
-    def _terms(self, tool: BaseTool, claim: Claim, options: Options, paused: bool = False) -> Terms:
+    def _terms(self, tool: BaseTool, claim: Claim, options: Options, approver: Approver = None) -> Terms:
         settings = self._settings
         if claim.kind == "check":
             return Terms(settings.call_timeout, idempotent=True, approver="pause")
-        timeout, approver = options.timeout or settings.call_timeout, "pause" if paused else None
+        timeout = options.timeout or settings.call_timeout
         retries = 0 if claim.grant else options.retries  # It was gated, even if its tool is no longer.
         return Terms.of(tool.policy, timeout, retries, approver, settings.max_result_bytes)

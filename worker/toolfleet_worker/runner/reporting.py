@@ -1,15 +1,11 @@
 """Turns the end of an attempt into a report for the ledger. Runners and recovery both use it."""
 
-import os
-
 from msgspec import Raw
 
-from toolfleet_broker.ledger.approvals import NewApproval, Request
-from toolfleet_broker.ledger.new_batch import followup_call
-from toolfleet_broker.ledger.records import NULL, AttemptLog, Event, encode
+from toolfleet_broker.ledger.new_approval import new_approval
+from toolfleet_broker.ledger.records import NULL, AttemptLog, Event, Options
 from toolfleet_broker.ledger.reports import Claimed, Reports
 from toolfleet_broker.ledger.results import Result
-from toolfleet_broker.ledger.wire import Text
 from toolfleet_broker.settings import Settings, ms
 from toolfleet_registry.execution.attempt import Attempt
 from toolfleet_registry.execution.gate import tell_of_edit
@@ -45,7 +41,7 @@ def report_attempt(
         if refusal.verdict == "duplicate":
             reports.finish(call, refusal.as_result(call, now), ran=False)
     elif outcome.status == "paused":
-        report_pause(reports, call, attempt, outcome, now, settings)
+        report_pause(reports, call, attempt, attempt.origin.options, outcome, now, settings)
     else:
         changes, began_at = NULL, None
         if outcome.changes:
@@ -94,20 +90,22 @@ def report_end(
 
 
 def report_pause(
-    reports: Reports, call: Claimed, attempt: Attempt, outcome: Outcome, now: float, settings: Settings
+    reports: Reports,
+    call: Claimed,
+    attempt: Attempt,
+    options: Options,
+    outcome: Outcome,
+    now: float,
+    settings: Settings,
 ) -> None:
     """Put the call on the approval queue."""
-    id, url, ctx = os.urandom(12).hex(), settings.approval_webhook, attempt.ctx
-    approval = NewApproval(
-        id=id,
-        request=Text(encode(Request(ctx.call_id, attempt.tool.description, ctx.identity, ctx.session_id))),
-        arguments=Text(encode(outcome.review.shown.masked() if outcome.review else {})),
-        digest=outcome.digest or "",
-        ttl=ms(settings.approval_ttl),
-        retention=ms(settings.decision_retention),
-        webhook=Text(followup_call({"kind": "webhook", "approval": id, "url": url})) if url else None,
+    assert outcome.review
+    approval = new_approval(
+        outcome.review, attempt.tool, attempt.ctx.call_id, attempt.arguments, options, settings
     )
-    reports.pause(call, _log_after(call, outcome, call.at, Event("approval", call.at, now, id)), approval)
+    reports.pause(
+        call, _log_after(call, outcome, call.at, Event("approval", call.at, now, approval.id)), approval
+    )
 
 
 def _log_after(call: Claimed, outcome: Outcome, began_at: float, event: Event | None) -> AttemptLog:

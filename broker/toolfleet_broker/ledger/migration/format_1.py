@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from toolfleet_broker.ledger.migration import format_1_batches as batches
+from toolfleet_broker.ledger.migration.format_1_approvals import convert_approvals
 from toolfleet_broker.ledger.migration.migrator import Command, Migrator
 from toolfleet_broker.ledger.records import encode
 
@@ -42,7 +43,8 @@ class FromFormat1:
         """`keys` may be of either format."""
         names = [key.removeprefix(self._key("")) for key in keys]
         await self._convert_batches([self._key(name) for name in names if name.startswith("batch:")])
-        await self._convert_approvals([self._key(name) for name in names if name.startswith("approval:")])
+        approvals = [self._key(name) for name in names if name.startswith("approval:")]
+        await convert_approvals(self._redis, approvals)
         for name in names:
             kind, _, subject = name.partition(":")
             if name == _OLD_TIMERS:
@@ -104,13 +106,6 @@ class FromFormat1:
             commands += [("HSET", key, "expires", expires), ("PERSIST", key)]
             commands.append(("ZADD", self._key("expiries"), expires, f"batch {key.rpartition(':')[2]}"))
         return commands
-
-    async def _convert_approvals(self, keys: list[str]) -> None:
-        commands: list[Command] = []
-        for key, old in (await self._read(keys, "lane", "keep")).items():
-            commands.append(("HSET", key, "tool", old["lane"][1:], "retention", old["keep"]))
-            commands.append(("HDEL", key, "lane", "keep"))
-        await self._redis.run(commands)
 
     async def _convert_timers(self) -> None:
         old = self._key(_OLD_TIMERS)

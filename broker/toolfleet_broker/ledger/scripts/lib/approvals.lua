@@ -1,82 +1,63 @@
--- The approval queue: requests, their decisions, and the history.
+-- The life of an approval: its request, its closing, and the end of its place in the history.
 local steps = require('steps')
-local hashes = require('hashes')
 local batches = require('batches')
 local calls = require('calls')
+local consumers = require('consumers')
+local events = require('events')
+local index = require('approval_index')
 local lanes = require('lanes')
+local outcomes = require('approval_outcomes')
+local permissions = require('permissions')
+local records = require('approval_records')
 local settling = require('settling')
 local timers = require('timers')
 
-local approvals = {}
+local approvals = {load = records.load, listing_key = index.key}
 
-local APPROVAL, COUNTER = steps.PREFIX .. 'approval:', steps.PREFIX .. 'approval-turn'
--- A stream, which consumer groups read. It has the same name as the channel that tells of changes.
-approvals.REQUESTS = steps.PREFIX .. 'approvals'
-approvals.DECIDERS = 'deciders'
-local CLOSING_COST = 2
+local COUNTER = steps.PREFIX .. 'approval-turn'
+-- Counts every change, so that a watcher can tell whether there was one.
+approvals.CHANGES = steps.PREFIX .. 'approval-changes'
+local CLOSING_COST, FORGETTING_COST, REMINDING_COST = 5, 3, 1
 
-local FIELDS = {
-  'status', 'batch', 'index', 'tool', 'requested', 'expires', 'retention', 'order', 'closed', 'decided', 'by',
-  'reason', 'cause', 'digest',
-}
-
--- `listing` is 'pending' or 'history'. Each is a sorted set, for all tools and for each one.
-function approvals.listing_key(listing, tool)
-  return steps.PREFIX .. listing .. (tool and ':' .. tool or '')
-end
-
-function approvals.stream_id(order)
-  return order .. '-0'
-end
-
+-- The channel has the same name as the stream of requests.
 function approvals.announce(news)
-  redis.call('PUBLISH', approvals.REQUESTS, news)
+  redis.call('INCR', approvals.CHANGES)
+  redis.call('PUBLISH', consumers.REQUESTS, news)
 end
 
--- The approval's small fields by name, with its `id`. Nil if there is no such approval.
-function approvals.load(id)
-  local approval = hashes.get(APPROVAL .. id, FIELDS)
-  approval.id = id
-  return approval.status and approval or nil
+function approvals.facts(approval)
+  return {
+    approval_id = approval.id, batch_id = approval.batch, index = approval.index, tool = approval.tool,
+    status = approval.status,
+  }
 end
 
--- A `StoredApproval` of approvals.py and the size of its arguments, or nil.
-function approvals.describe(step, id)
-  local approval = approvals.load(id)
-  if not approval then return nil end
-  local texts = hashes.get(APPROVAL .. id, {'request', 'arguments', 'edited'})
-  for name, text in pairs(texts) do approval[name] = steps.attach(step, text) end
-  return approval, #texts.arguments
+local function emit(step, kind, approval)
+  local facts = approvals.facts(approval)
+  -- Events are out of an erasure's reach, so they never name the call's own identity.
+  local last = approval.votes[#approval.votes]
+  if last and last.who ~= approval.facets.identity then facts.by = approval.by or nil end
+  events.emit(step, kind, facts)
 end
 
--- Parks a call. `new` is a `NewApproval` of approvals.py.
-function approvals.request(step, batch, index, lane, new)
-  local order, tool = redis.call('INCR', COUNTER), select(2, lanes.split(lane))
-  local expires = step.now + new.ttl
-  calls.set_state(batch.id, index, {state = 'awaiting_approval', approval = new.id})
-  redis.call('HSET', APPROVAL .. new.id, 'status', 'pending', 'batch', batch.id, 'index', index, 'tool', tool,
-    'request', steps.text(new.request), 'arguments', steps.text(new.arguments), 'digest', new.digest,
-    'requested', step.stamp, 'expires', expires, 'retention', new.retention, 'order', order)
-  redis.call('ZADD', approvals.listing_key('pending'), order, new.id)
-  redis.call('ZADD', approvals.listing_key('pending', tool), order, new.id)
-  timers.set('approval', new.id, expires)
-  redis.call('XADD', approvals.REQUESTS, approvals.stream_id(order), 'id', new.id, 'tool', tool)
-  approvals.announce('requested')
-  if new.webhook then require('followups').queue(step, new.id, steps.text(new.webhook)) end
+-- One timer serves for the next reminder and for the expiry.
+function approvals.set_timer(step, approval)
+  local every = records.terms(approval).remind_every
+  local reminder = every and step.now + math.ceil(every * 1000) or math.huge
+  timers.set('approval', approval.id, math.min(reminder, tonumber(approval.expires)))
 end
 
--- Moves a pending approval to the history. `decision` is {status, by, reason, cause}.
+-- Moves a pending approval to the history. `decision` has `status`, and any of by, reason and cause.
 local function close(step, approval, decision)
-  local id, closed = approval.id, redis.call('INCR', COUNTER)
-  redis.call('HSET', APPROVAL .. id, 'decided', step.stamp, 'closed', closed)
-  for field, value in pairs(decision) do redis.call('HSET', APPROVAL .. id, field, value) end
-  for _, tool in ipairs({false, approval.tool}) do
-    redis.call('ZREM', approvals.listing_key('pending', tool), id)
-    redis.call('ZADD', approvals.listing_key('history', tool), closed, id)
-  end
-  redis.call('XACK', approvals.REQUESTS, approvals.DECIDERS, approvals.stream_id(approval.order))
-  timers.clear('approval', id)
-  timers.set_expiry(step, 'approval', id, step.now + approval.retention)
+  index.remove(approval)
+  decision.decided, decision.closed = step.stamp, redis.call('INCR', COUNTER)
+  records.update(approval, decision)
+  index.add(approval)
+  redis.call('HDEL', records.key(approval.id), 'grant')
+  consumers.withdraw(approval)
+  timers.clear('approval', approval.id)
+  timers.set_expiry(step, 'approval', approval.id, step.now + approval.retention)
+  emit(step, approval.status == 'expired' and 'approval.expired' or 'approval.decided', approval)
   approvals.announce('closed')
   step.effort = step.effort - CLOSING_COST
 end
@@ -93,31 +74,76 @@ function approvals.deny(step, approval, by, reason)
   refuse(step, approval, {status = 'denied', by = by, reason = reason})
 end
 
--- `grant` is the opaque record that lets the call run. `edited` are its arguments, if the approver changed them.
-function approvals.approve(step, approval, by, reason, grant, edited)
-  close(step, approval, {status = 'approved', by = by, reason = reason, edited = edited})
+-- `grant` is the opaque record that lets the call run.
+function approvals.approve(step, approval, by, reason, grant)
+  close(step, approval, {status = 'approved', by = by, reason = reason})
   redis.call('HSET', batches.key(approval.batch), 'grant:' .. approval.index, grant)
+  outcomes.expect(approval)
   calls.requeue(step, approval.batch, approval.index, lanes.name('call', approval.tool))
 end
 
-function approvals.expire(step, id)
-  local approval = approvals.load(id)
-  if approval and approval.status == 'pending' then refuse(step, approval, {status = 'expired', cause = 'expired'}) end
+-- Parks a call, unless a permission lets it through. `new` is a `NewApproval` of approvals.py.
+function approvals.request(step, batch, call, lane, new)
+  -- An earlier approval of this call did not cover what would now run.
+  outcomes.record(step, batch, {indexes = {call}, status = 'paused'})
+  local approval = {id = new.id, votes = {}}
+  records.update(approval, {
+    status = 'pending', batch = batch.id, index = call, tool = select(2, lanes.split(lane)), owner = batch.owner,
+    requested = step.stamp, expires = math.min(step.now + new.ttl, batch.deadline or math.huge),
+    retention = new.retention, order = redis.call('INCR', COUNTER), digest = new.digest, terms = new.terms,
+    facets = new.facets, permission = new.permission, request = steps.text(new.request),
+    arguments = steps.text(new.arguments), secrets = new.secrets and steps.text(new.secrets),
+  })
+  local earlier = permissions.find(step, approval)
+  if earlier then
+    records.update(approval, {remembered_from = earlier.id, votes = earlier.votes})
+    return approvals.approve(step, approval, earlier.by, nil, steps.text(new.grant))
+  end
+  calls.set_state(batch.id, call, {state = 'awaiting_approval', approval = new.id})
+  index.add(approval)
+  approvals.set_timer(step, approval)
+  redis.call('XADD', consumers.REQUESTS, consumers.stream_id(approval.order), 'id', new.id, 'tool', approval.tool)
+  emit(step, 'approval.requested', approval)
+  approvals.announce('requested')
+  if new.webhook then require('followups').queue(step, new.id, steps.text(new.webhook)) end
+end
+
+-- Closes a pending approval whose batch or whose time has ended. Returns whether it did.
+function approvals.close_if_late(step, approval)
+  local batch = batches.load(approval.batch)
+  if not batch or batch.cancelled then
+    close(step, approval, {status = 'cancelled', cause = batch and batch.cancelled or 'gone'})
+  elseif batches.is_past_deadline(step, batch) then
+    close(step, approval, {status = 'cancelled', cause = 'deadline'})
+    require('cancelling').cancel_at_deadline(step, batch.id)
+  elseif tonumber(approval.expires) <= step.now then
+    refuse(step, approval, {status = 'expired', cause = 'expired'})
+  end
+  return approval.status ~= 'pending'
+end
+
+function approvals.on_timer(step, id)
+  local approval = records.load(id)
+  if not approval or approval.status ~= 'pending' or approvals.close_if_late(step, approval) then return end
+  emit(step, 'approval.reminded', approval)
+  approvals.set_timer(step, approval)
+  step.effort = step.effort - REMINDING_COST
 end
 
 -- Its batch was cancelled, for this `Cause`.
 function approvals.cancel(step, id, cause)
-  local approval = approvals.load(id)
+  local approval = records.load(id)
   if approval and approval.status == 'pending' then close(step, approval, {status = 'cancelled', cause = cause}) end
 end
 
-function approvals.forget(_, id)
-  local approval = approvals.load(id)
+function approvals.forget(step, id)
+  local approval = records.load(id)
   if not approval then return end
-  redis.call('DEL', APPROVAL .. id)
-  redis.call('ZREM', approvals.listing_key('history'), id)
-  redis.call('ZREM', approvals.listing_key('history', approval.tool), id)
-  redis.call('XDEL', approvals.REQUESTS, approvals.stream_id(approval.order))
+  permissions.withdraw(step, approval)
+  index.remove(approval)
+  redis.call('UNLINK', records.key(id))
+  redis.call('XDEL', consumers.REQUESTS, consumers.stream_id(approval.order))
+  step.effort = step.effort - FORGETTING_COST
 end
 
 return approvals

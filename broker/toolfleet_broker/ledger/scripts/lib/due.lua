@@ -14,7 +14,7 @@ local function timer_actions()
     orphan = require('cancelling').cancel_orphan,
     sweep = require('cancelling').sweep,
     keepalive = require('followups').keep_chord_alive,
-    approval = require('approvals').expire,
+    approval = require('approvals').on_timer,
     repeats = require('unique').requeue_repeats,
     inquiry = require('doubt').end_inquiry,
     refusals = require('aftermath').of_refusals,
@@ -31,6 +31,7 @@ local function expiry_actions()
     bookmarks = require('bookmarks').forget,
     starts = require('limits').forget_starts,
     approval = require('approvals').forget,
+    permission = require('permissions').forget,
     failures = require('failures').forget,
     death = require('deaths').forget,
   }

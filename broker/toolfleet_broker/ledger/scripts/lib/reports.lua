@@ -20,7 +20,7 @@ function ACTIONS.finish(step, reported)
   local report = reported.report
   settling.settle(step, reported.batch, {
     indexes = report.indexes, chunk = steps.text(report.results), status = report.status, simple = report.simple,
-    frees = report.frees,
+    frees = report.frees, summary = report.summary and steps.text(report.summary),
   })
 end
 

@@ -56,6 +56,7 @@ function settling.settle(step, batch, results)
   if results.status ~= 'ok' then settling.orphan_children(step, batch, indexes) end
   if results.status ~= 'ok' or not results.simple then require('aftermath').of_settling(step, batch, results) end
   if batch.has_unique then require('unique').settle(step, batch, results) end
+  if not results.simple then require('approval_outcomes').record(step, batch, results) end
   drop_calls(batch, indexes, results.simple and FIELDS_OF_ALL or FIELDS_OF_SOME)
   batch.settled, batch.chunks, batch.bytes = batch.settled + #indexes, batch.chunks + 1, batch.bytes + #chunk
   redis.call('HSET', batch.hash, batches.chunk_field(batch.chunks), chunk, 'settled', hashes.digits(batch.settled),

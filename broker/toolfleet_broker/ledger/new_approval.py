@@ -1,0 +1,81 @@
+"""An approval on its way in, as part of a runner's report."""
+
+import os
+
+import msgspec
+from msgspec.structs import replace
+
+from toolfleet_broker.ledger.approval_facets import Facets
+from toolfleet_broker.ledger.approval_records import Request, encode_terms
+from toolfleet_broker.ledger.new_batch import digest, followup_call
+from toolfleet_broker.ledger.records import Options, encode
+from toolfleet_broker.ledger.wire import Record, Text
+from toolfleet_broker.settings import Settings, ms
+from toolfleet_registry.execution.gate import Grant
+from toolfleet_registry.tools.base import BaseTool
+from toolfleet_registry.tools.shown import Review
+
+
+class NewApproval(Record):
+    """Times are in ms."""
+
+    id: str
+    request: Text
+    arguments: Text
+    digest: str
+    terms: str
+    facets: Facets
+    ttl: int
+    retention: int
+    secrets: Text | None = None
+    permission: str | None = None
+    """If it may be remembered: what a later call must share with it. See scripts/lib/permissions.lua."""
+    grant: Text | None = None
+    """Lets the call run, if that permission is granted already."""
+    webhook: Text | None = None
+    """The call of the follow-up that announces it."""
+
+
+def new_approval(
+    review: Review, tool: BaseTool, call_id: str, given: bytes, options: Options, settings: Settings
+) -> NewApproval:
+    """`given` are the call's arguments as they were submitted."""
+    id, url, terms = os.urandom(12).hex(), settings.approval_webhook, review.paused.terms
+    if options.screened and not review.paused_by_batch:
+        terms = replace(terms, editable=False)  # The batch's approver passed these arguments, and no others.
+    if options.session_id is None:
+        terms = replace(terms, remember=False)
+    generated = _generated(tool, given, review)
+    request = Request(
+        call_id, tool.description, options.identity, options.session_id, review.paused.why, generated
+    )
+    return NewApproval(
+        id=id,
+        request=Text(encode(request)),
+        arguments=Text(encode(review.arguments)),
+        digest=review.digest,
+        terms=encode_terms(terms),
+        facets=Facets.of(tool.name, request, review.arguments, terms),
+        ttl=ms(terms.expires_in or settings.approval_ttl),
+        retention=ms(settings.decision_retention),
+        secrets=Text(encode(review.secrets)) if review.secrets else None,
+        permission=digest([tool.name, options.identity, options.session_id, terms])
+        if terms.remember
+        else None,
+        grant=Text(encode(Grant.of(review.digest, review.shown))) if terms.remember else None,
+        webhook=Text(followup_call({"kind": "webhook", "approval": id, "url": url})) if url else None,
+    )
+
+
+def _generated(tool: BaseTool, given: bytes, review: Review) -> list[str]:
+    """The optional arguments that the call left out, and for which the schema states no default."""
+    filled_in = review.arguments.keys() - msgspec.json.decode(given).keys()
+    if not filled_in:
+        return []
+    schema = tool.schema()["function"]["parameters"]
+    properties, required = schema.get("properties", {}), schema.get("required", ())
+    return [
+        name
+        for name, part in properties.items()
+        if name in filled_in and name not in required and isinstance(part, dict) and "default" not in part
+    ]

@@ -1,0 +1,96 @@
+"""What a token may see of an approval, and in whose name it votes."""
+
+from collections.abc import Sequence
+from dataclasses import fields
+from typing import Annotated, Any
+
+from msgspec import Meta, defstruct
+from msgspec.structs import replace
+
+from toolfleet_broker.client import approval
+from toolfleet_broker.client.decision_options import DenyOptions
+from toolfleet_broker.client.tokens import Token
+from toolfleet_broker.client.voting import explain_bar
+from toolfleet_broker.errors import ApprovalForbidden
+from toolfleet_broker.ledger.approval_records import StoredApproval
+from toolfleet_broker.ledger.approval_search import View
+from toolfleet_broker.ledger.approvals import Decider
+
+_PUBLIC = [each for each in fields(approval.Approval) if not each.name.startswith("_")]
+_NOT_FOR_REQUESTER = "A submit token decides only the approvals that are for the requester"
+
+Approval: Any = defstruct(
+    "Approval",
+    [
+        *((each.name, each.type) for each in _PUBLIC),
+        (
+            "forbidden",
+            Annotated[str | None, Meta(description="Why this token can't decide it, if it can't.")],
+        ),
+    ],
+    namespace={"__doc__": approval.Approval.__doc__},
+)
+
+
+def view_of(token: Token) -> View | None:
+    """None for a token that sees every approval: a delegate that no roles of its own confine."""
+    if token.delegate and not token.roles:
+        return None
+    return View(token.roles if _approves(token) else None, token.id if "submit" in token.scopes else None)
+
+
+def decider_of(token: Token) -> Decider:
+    return Decider.of(token.name, token.roles)
+
+
+def may_see(token: Token, stored: StoredApproval) -> bool:
+    """`stored` was read for `decider_of(token)`."""
+    view = view_of(token)
+    if view is None or view.owns(stored.owner) or view.has_roles(stored.read_terms().roles):
+        return True
+    return _approves(token) and stored.bar is None  # Its requester, who needs no role.
+
+
+def voter(token: Token, stored: StoredApproval, by: str | None, roles: Sequence[str] | None) -> DenyOptions:
+    """Who a vote is from. `by` and `roles` are what the request claims."""
+    if by is not None or roles is not None:
+        if not token.delegate:
+            raise ApprovalForbidden("only a token made with --delegate may name `by` and `roles`")
+        if by is None:
+            raise ValueError("roles go with `by`, the person who has them")
+        if token.roles and (foreign := sorted(set(roles or ()) - set(token.roles))):
+            raise ApprovalForbidden(f"this token may not name the role {foreign[0]}")
+        return {"by": by, "roles": roles or (), "via": token.name}
+    if _speaks_for_requester(token, stored):
+        return {"by": stored.read_request().identity or token.name, "via": token.name}
+    if not _approves(token):
+        raise ApprovalForbidden(_NOT_FOR_REQUESTER)
+    return {"by": token.name, "roles": token.roles}
+
+
+def shown(found: approval.Approval, token: Token) -> Approval:
+    """An approval as this token gets it over HTTP."""
+    stored = found.stored
+    values = {each.name: getattr(found, each.name) for each in _PUBLIC}
+    if not _approves(token):
+        # It belongs to the agent's side, which is told neither notes nor others' calls.
+        own = {each.id for each in stored.similar if each.owner == token.id}
+        values["similar"] = [each for each in found.similar if each.approval_id in own]
+        values["votes"] = [replace(vote, note=None) for vote in found.votes]
+    return Approval(**values, forbidden=_forbidden(token, stored))
+
+
+def _forbidden(token: Token, stored: StoredApproval) -> str | None:
+    if stored.status != "pending" or _speaks_for_requester(token, stored):
+        return None
+    if not _approves(token):
+        return _NOT_FOR_REQUESTER
+    return explain_bar(stored) or ("You have voted already" if stored.has_voted else None)
+
+
+def _approves(token: Token) -> bool:
+    return "approve" in token.scopes
+
+
+def _speaks_for_requester(token: Token, stored: StoredApproval) -> bool:
+    return stored.owner == token.id and stored.read_terms().requester
