@@ -1,5 +1,8 @@
 """The worker's Celery pool: runners that claim their own calls, and the supervisor that keeps them."""
 
+import logging
+import socket
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -13,8 +16,15 @@ from toolfleet_registry.errors import ToolfleetError
 from toolfleet_registry.execution import django
 from toolfleet_registry.execution.log_records import mark_records
 from toolfleet_worker.celery.internals import is_cold_shutdown, share_current_app
+from toolfleet_worker.runner.main import run_in_process, run_separately
+from toolfleet_worker.runner.reloading import can_reload, fork_hazard, reload_as_runner, take_handover
 from toolfleet_worker.runner.worker import Worker
+from toolfleet_worker.supervisor.fork_server import ForkServer, exit_after
+from toolfleet_worker.supervisor.runner_handle import Launcher
+from toolfleet_worker.supervisor.runner_threads import RunnerThreads
 from toolfleet_worker.supervisor.supervisor import Supervisor
+
+log = logging.getLogger("toolfleet.worker")
 
 
 class Pool(BasePool):  # type: ignore[misc]
@@ -33,29 +43,40 @@ class Pool(BasePool):  # type: ignore[misc]
         queues.deselect(list(queues))
         settings = msgspec.structs.replace(settings, queue=chosen or settings.queue, concurrency=limit)
         share_current_app()
-        worker = Worker.of(
+        in_process, handover = app.conf.toolfleet_in_process, take_handover()
+        self._reloads = not (in_process or handover) and _must_reload()
+        self._worker = Worker.of(
             app,
-            hostname,
+            handover.worker_name if handover else hostname,
             app.conf.toolfleet_registry(),
             settings,
-            in_process=app.conf.toolfleet_in_process,
+            in_process=in_process,
             most_calls=options["maxtasksperchild"],
             most_kilobytes=options["max_memory_per_child"],
+            memory_descriptor=handover.memory if handover else None,
         )
-        self.supervisor = app.toolfleet_supervisor = Supervisor(worker)
-        self._in_process = worker.in_process
+        mark_records()
+        if handover:
+            sockets = [socket.socket(fileno=descriptor) for descriptor in handover.sockets]
+            exit_after(partial(run_separately, self._worker, handover.row, sockets))
+        self.supervisor = app.toolfleet_supervisor = Supervisor(self._worker)
 
     def on_start(self) -> None:
-        mark_records()
-        if not self._in_process:
-            django.close_before_fork()
-            signals.worker_shutting_down.connect(self._on_signal)
-        self.supervisor.start()
+        self.supervisor.start(self._launcher())
         if self.supervisor.error:
             raise WorkerShutdown(1)
 
+    def _launcher(self) -> Launcher:
+        worker = self._worker
+        if worker.in_process:
+            return RunnerThreads(partial(run_in_process, worker))
+        signals.worker_shutting_down.connect(self._on_signal)
+        if self._reloads:
+            return ForkServer(partial(reload_as_runner, worker.name, worker.memory.descriptor))
+        return ForkServer(partial(run_separately, worker))
+
     def register_with_event_loop(self, hub: Any) -> None:
-        hub.call_repeatedly(0.1 if self._in_process else 1, self._follow_supervisor)
+        hub.call_repeatedly(0.1 if self._worker.in_process else 1, self._follow_supervisor)
 
     def _follow_supervisor(self) -> None:
         if self.supervisor.has_stopped:
@@ -66,7 +87,7 @@ class Pool(BasePool):  # type: ignore[misc]
         self.supervisor.shut_down(warm=how == "Warm")
 
     def on_stop(self) -> None:
-        self._stop(warm=self._in_process or not is_cold_shutdown())
+        self._stop(warm=self._worker.in_process or not is_cold_shutdown())
 
     def on_terminate(self) -> None:
         self._stop(warm=False)
@@ -91,6 +112,20 @@ class Pool(BasePool):  # type: ignore[misc]
             "runners": {str(pid): role for pid, role in runners.items()},
             "max-tasks-per-child": self.options["maxtasksperchild"] or "N/A",
         }
+
+
+def _must_reload() -> bool:
+    django.close_before_fork()
+    if (hazard := fork_hazard()) is None:
+        return False
+    if not can_reload():
+        advice = (
+            "If a tool uses it, open it in the lifespan, or start with `toolfleet worker` or `celery worker`"
+        )
+        log.warning("this program has %s, which the runners that it forks can't share. %s", hazard, advice)
+        return False
+    log.info("loading the tools left %s, so each runner loads them for itself", hazard)
+    return True
 
 
 class CheckOptions(bootsteps.Step):  # type: ignore[misc]

@@ -29,7 +29,7 @@ class Greenlets:
     @types.coroutine
     def run(self, function: Callable[[], None], mark: int) -> Generator[Any, Any, None]:
         """Await `function`, which may call `wait_for`. While it has the loop, the status names `mark`."""
-        worker = self._idle.pop() if self._idle else greenlet(_serve)
+        worker = self._idle.pop() if self._idle else _new_greenlet()
         worker.gr_context = getcurrent().gr_context
         status = self._status
         message: Any = function
@@ -52,11 +52,16 @@ class Greenlets:
             worker.switch(None)
 
 
-def _serve(function: Callable[[], None] | None) -> None:
-    while function:
+def _new_greenlet() -> greenlet:
+    worker = greenlet(_serve)
+    worker.switch()  # A greenlet keeps its first arguments alive, so those must not be a call.
+    return worker
+
+
+def _serve() -> None:
+    while function := _switch_to_parent(_DONE):
         function()
-        function = None  # An idle greenlet must not keep its last call alive.
-        function = _switch_to_parent(_DONE)
+        del function
 
 
 def wait_for(coroutine: Coroutine[Any, Any, T]) -> T:

@@ -1,4 +1,4 @@
-"""A runner's main program: in a forked process, or on a thread of the caller's."""
+"""A runner's main program: in a process of its own, or on a thread of the caller's."""
 
 import asyncio
 import faulthandler
@@ -13,6 +13,7 @@ from contextlib import suppress
 import uvloop
 
 from toolfleet_registry.errors import ToolfleetError
+from toolfleet_registry.execution.stop_signals import outlive_stop_signals
 from toolfleet_worker.celery.process_signals import announce_exit, announce_start
 from toolfleet_worker.runner.runner import serve
 from toolfleet_worker.runner.worker import Worker
@@ -29,8 +30,9 @@ def run_in_process(worker: Worker, row: int, sockets: list[socket.socket]) -> in
     return 0
 
 
-def run_forked(worker: Worker, row: int, sockets: list[socket.socket]) -> int:
+def run_separately(worker: Worker, row: int, sockets: list[socket.socket]) -> int:
     channel, dumps = sockets
+    outlive_stop_signals()
     faulthandler.enable(dumps.fileno())
     faulthandler.register(DUMP_SIGNAL, dumps.fileno())
     # A process that a tool forks is no runner, and its crash is not this one's.

@@ -5,7 +5,12 @@ It has a row for each runner: its status, and a mark for each call that it holds
 
 import ctypes
 import mmap
+import os
+import sys
+import tempfile
+import weakref
 from collections.abc import Iterator
+from itertools import accumulate
 from typing import Final, NamedTuple
 from zlib import crc32
 
@@ -21,6 +26,7 @@ ENDED: Final = 4
 """The body has run."""
 
 LONGEST_TASK_ID = 72
+_NUMBER = 8
 
 
 class Mark(ctypes.Structure):
@@ -90,12 +96,14 @@ class Usage(NamedTuple):
 
 
 class Row:
-    def __init__(self, number: int, marks: int) -> None:
+    def __init__(self, number: int, marks: int, memory: memoryview) -> None:
         self.number, self.capacity = number, marks
-        # Untouched pages take no memory.
-        memory = mmap.mmap(-1, ctypes.sizeof(RunnerStatus) + (marks + 1) * ctypes.sizeof(Mark))
         self.status = RunnerStatus.from_buffer(memory)
         self._marks = (Mark * (marks + 1)).from_buffer(memory, ctypes.sizeof(RunnerStatus))
+
+    @staticmethod
+    def size(marks: int) -> int:
+        return ctypes.sizeof(RunnerStatus) + (marks + 1) * ctypes.sizeof(Mark)
 
     def mark(self, position: int) -> Mark:
         mark: Mark = self._marks[position]
@@ -115,20 +123,33 @@ class Row:
 
 
 class SharedMemory:
-    """Made before the first fork."""
+    """Made before the first fork. A runner that loads the tools for itself opens it by its `descriptor`."""
 
-    def __init__(self, rows: int, marks: int) -> None:
-        self.rows = [Row(number, marks) for number in range(rows)]
-        self.usage = Usage(*(memoryview(mmap.mmap(-1, 8 * rows)).cast("q") for _ in Usage._fields))
-        self.events_on = ctypes.c_bool.from_buffer(mmap.mmap(-1, 1))
-        self.lease_until = ctypes.c_double.from_buffer(mmap.mmap(-1, 8))
+    def __init__(self, rows: int, marks: int, descriptor: int | None = None) -> None:
+        sizes = [_NUMBER, _NUMBER, *[_NUMBER * rows] * len(Usage._fields), *[Row.size(marks)] * rows]
+        self.descriptor = _anonymous_file(sum(sizes)) if descriptor is None else descriptor
+        weakref.finalize(self, os.close, self.descriptor)
+        whole = memoryview(mmap.mmap(self.descriptor, sum(sizes)))
+        parts = (whole[end - size : end] for size, end in zip(sizes, accumulate(sizes), strict=True))
+        self.events_on = ctypes.c_bool.from_buffer(next(parts))
+        self.lease_until = ctypes.c_double.from_buffer(next(parts))
         """On the monotonic clock. Redis's own end of the lease is no earlier."""
-
-    def free_slots(self, row: Row) -> None:
-        for column in self.usage:
-            column[row.number] = 0
+        self.usage = Usage(*(next(parts).cast("q") for _ in Usage._fields))
+        self.rows = [Row(number, marks, part) for number, part in enumerate(parts)]
 
     def clear(self, row: Row) -> None:
         """Make the row of a runner that has exited ready for another."""
-        self.free_slots(row)
+        for column in self.usage:
+            column[row.number] = 0
         ctypes.memset(ctypes.addressof(row.status), 0, ctypes.sizeof(RunnerStatus))
+
+
+def _anonymous_file(size: int) -> int:
+    """Its pages take no memory until they are touched."""
+    if sys.platform == "linux":
+        descriptor = os.memfd_create("toolfleet")
+    else:
+        descriptor, path = tempfile.mkstemp()
+        os.unlink(path)
+    os.ftruncate(descriptor, size)
+    return descriptor

@@ -40,10 +40,11 @@ class Worker:
         in_process: bool,
         most_calls: int | None,
         most_kilobytes: int | None,
+        memory_descriptor: int | None,
     ) -> "Worker":
         plan = Plan(registry, settings, in_process)
         rows = _GENERATIONS if in_process else _GENERATIONS * plan.most_runners + MOST_SUSPECT_RUNNERS
         # Calls that wait for a child batch, and results that wait for Redis, have a mark but no slot.
         marks = min(max(_FEWEST_MARKS, 4 * settings.concurrency), _MOST_MARKS)
-        memory = SharedMemory(rows, marks)
+        memory = SharedMemory(rows, marks, memory_descriptor)
         return cls(app, name, registry, settings, plan, memory, in_process, most_calls, most_kilobytes)

@@ -50,7 +50,7 @@ class ForkServer:
         self._pid = os.fork()
         if self._pid == 0:
             self._socket.close()
-            _exit_after(lambda: _Server(theirs, main).serve())
+            exit_after(lambda: _Server(theirs, main).serve())
         theirs.close()
         self._starting: dict[int, asyncio.Future[Process]] = {}
         self._running: dict[int, Process] = {}
@@ -153,7 +153,7 @@ class _Server:
             self._supervisor.sendall(_EVENT.pack(False, row, 0) + _EVENT.pack(True, row, 1))
         else:
             if pid == 0:
-                _exit_after(lambda: self._become_runner(row, sockets))
+                exit_after(lambda: self._become_runner(row, sockets))
             self._rows[pid] = row
             self._supervisor.sendall(_EVENT.pack(False, row, pid))
         for each in sockets:
@@ -161,7 +161,6 @@ class _Server:
 
     def _become_runner(self, row: int, sockets: list[socket.socket]) -> int:
         set_pdeathsig("SIGKILL")
-        outlive_stop_signals()
         signal.set_wakeup_fd(-1)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         for each in (self._supervisor, self._signalled, self._on_signal):
@@ -171,7 +170,7 @@ class _Server:
         return self._main(row, sockets)
 
 
-def _exit_after(main: Callable[[], int]) -> NoReturn:
+def exit_after(main: Callable[[], int]) -> NoReturn:
     """A forked process must not return into its parent's code, or run its exit handlers."""
     code = 1
     try:

@@ -18,13 +18,10 @@ from toolfleet_broker.redis.address import Address
 from toolfleet_registry.errors import ToolfleetError
 from toolfleet_worker.celery.internals import revoked_ids
 from toolfleet_worker.followups.tool import Followups
-from toolfleet_worker.runner.main import run_forked, run_in_process
 from toolfleet_worker.runner.observer import Observer
 from toolfleet_worker.runner.worker import Worker
 from toolfleet_worker.supervisor.duties import Duties
-from toolfleet_worker.supervisor.fork_server import ForkServer
 from toolfleet_worker.supervisor.runner_handle import Launcher, RunnerHandle
-from toolfleet_worker.supervisor.runner_threads import RunnerThreads
 
 log = logging.getLogger("toolfleet.worker")
 
@@ -49,15 +46,9 @@ class Supervisor:
         self._loop: asyncio.AbstractEventLoop | None = None
         self._ready, self._stopped = threading.Event(), threading.Event()
 
-    def start(self) -> None:
+    def start(self, launcher: Launcher) -> None:
         """Returns once the first runners have joined the fleet, or `error` is set."""
         worker = self._worker
-        # The fork comes first, while this process has no thread, loop or connection of ours.
-        launcher: Launcher = (
-            RunnerThreads(partial(run_in_process, worker))
-            if worker.in_process
-            else ForkServer(partial(run_forked, worker))
-        )
         self._loop, self._duties = uvloop.new_event_loop(), Duties(worker, launcher, self._observer)
         arguments = (self._loop, self._duties, launcher)
         threading.Thread(target=self._run, args=arguments, name="toolfleet-supervisor", daemon=True).start()
