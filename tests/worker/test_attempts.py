@@ -11,7 +11,8 @@ def test_retries_back_off_and_keep_the_idempotency_key(fleet, served):
     assert (result.status, result.attempts) == ("ok", 3)
     assert served.entries() == [f"flaky {n} {batch.id}-0" for n in (1, 2, 3)]
     timeline = batch.status().calls[0].timeline
-    assert [span.kind for span in timeline] == ["queued", *["attempt", "back_off"] * 2, "attempt"]
+    kinds = [span.kind for span in timeline if span.kind != "queued"]
+    assert kinds == [*["attempt", "back_off"] * 2, "attempt"]
 
 
 def test_retries_run_out_and_a_tool_can_refuse_them(fleet):

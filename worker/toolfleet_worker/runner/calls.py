@@ -119,6 +119,8 @@ class Calls:
             if attempt.cpu_seconds is not None:
                 self.pacing.note(attempt.tool.name, attempt.cpu_seconds)
             self.observer.ended(attempt, outcome, seconds)
+            # Its timers keep an attempt alive until the loop's next turn, and it must not keep its result.
+            attempt.execution = None
 
     def thread_ended(self, attempt: ClaimedAttempt) -> None:
         if attempt in self.lingering:
