@@ -4,6 +4,7 @@ A driver returns the schemas that the model was offered, and the (text, failed) 
 """
 
 import asyncio
+import os
 
 import agents
 import pydantic_ai
@@ -17,6 +18,17 @@ from pydantic_ai.models.function import FunctionModel
 
 from toolfleet.frameworks import langchain, openai_agents
 from toolfleet.frameworks.pydantic_ai import FleetToolset
+from toolfleet_broker.client.connections import client_for
+
+
+def listener_of(fleet):
+    """Its `waiters` show that a run on this loop has begun to wait."""
+    return client_for(fleet.settings).listener
+
+
+def one_node(node, checkpointer, **options):
+    graph = StateGraph(MessagesState).add_node("node", node, **options)
+    return graph.add_edge(START, "node").compile(checkpointer)
 
 
 def graph_of(tools, turns, **compiling):
@@ -72,7 +84,7 @@ async def pydantic(fleet, *turns, user="customer-7"):
 async def openai(fleet, *turns, user="customer-7"):
     steps = [[testing.function_call(n, a, call_id=i) for i, n, a in turn] for turn in turns]
     model = testing.ScriptedModel([*steps, [testing.assistant_message("done")]])
-    tools = openai_agents.fleet_tools(fleet, identity=lambda ctx: ctx.context)
+    tools = openai_agents.fleet_tools(fleet, identity=lambda ctx: ctx.context, session_id=os.urandom(8).hex())
     await agents.Runner.run(agents.Agent("shop", model=model, tools=tools), "hi", context=user)
     last = model.calls[-1]
     outputs = [item["output"] for item in last.input if item.get("type") == "function_call_output"]

@@ -40,7 +40,7 @@ async def test_a_turns_calls_run_at_once(agent, fleet, served, tmp_path):
     )
     await eventually(lambda: len(served.entries("start")) == 3)
     gate.touch()
-    assert [text for text, _ in (await running)[1]] == [str(served.workers[0].pid)] * 3
+    assert [int(text) in served.workers[0].pids() for text, _ in (await running)[1]] == [True] * 3
 
 
 async def test_identity_comes_from_the_application(agent, fleet):

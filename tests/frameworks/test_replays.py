@@ -1,16 +1,26 @@
 """A replayed call runs once. Two calls that only look alike both run."""
 
+import asyncio
+import os
+from functools import partial
+
+import agents
 import pytest
+from agents import testing
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
-from langgraph.types import Command, RetryPolicy, interrupt
+from langgraph.types import Command, RetryPolicy, Send, interrupt
 from pydantic_ai import ModelMessagesTypeAdapter
 
 from tests.frameworks import drivers
-from tests.frameworks.waiting import eventually
+from tests.frameworks.resumable import langgraph_app, openai_app, pydantic_app
+from tests.frameworks.waiting import assert_withdrawn, eventually, next_approval
+from tests.processes import wait_until
+from toolfleet import Fleet, ToolError
+from toolfleet import tool as fleet_tool
+from toolfleet.frameworks import openai_agents
 from toolfleet.frameworks.langchain import fleet_tools
-from toolfleet.frameworks.replays import Repeats
 
 EMAIL = ("call_0", "send_email", {"to": "customer-7"})
 THREAD = {"configurable": {"thread_id": "1"}}
@@ -82,8 +92,103 @@ async def test_a_pydantic_ai_run_resumed_from_its_history_gets_the_first_result(
     assert served.entries() == ["email customer-7"]
 
 
-def test_an_execution_whose_count_was_forgotten_gets_no_key():
-    repeats = Repeats(remembered=1)
-    assert [repeats.number("a", 1.0, 1), repeats.number("a", 1.0, 1)] == ["a-0", "a-1"]
-    assert repeats.number("b", 2.0, 1) == "b-0"
-    assert repeats.number("a", 1.0, 1) is None
+@pytest.mark.parametrize(
+    ("call_id", "runs"), [("call_0", 2), (f"call_{os.urandom(12).hex()}", 1)], ids=["counted", "random"]
+)
+async def test_an_openai_call_id_tells_a_replay_only_if_it_is_random(call_id, runs, fleet, served):
+    tools = openai_agents.fleet_tools(fleet)
+    for _ in range(2):
+        steps = [[testing.function_call(*EMAIL[1:], call_id=call_id)], [testing.assistant_message("done")]]
+        await agents.Runner.run(agents.Agent("shop", model=testing.ScriptedModel(steps), tools=tools), "hi")
+    assert served.entries() == ["email customer-7"] * runs
+
+
+@pytest.mark.parametrize(
+    "app", [langgraph_app, pydantic_app, openai_app], ids=["langgraph", "pydantic", "openai"]
+)
+async def test_a_call_that_a_shutdown_withdrew_is_asked_for_again(app, fleet, served, tmp_path):
+    advance = partial(app.advance, fleet, tmp_path, [("r", "refund", {"order_id": "A-1", "amount": 250})])
+    running = asyncio.create_task(advance())
+    withdrawn = await next_approval(fleet)
+    running.cancel()
+    await assert_withdrawn(fleet, served, withdrawn)
+    running = asyncio.create_task(advance())
+    (await next_approval(fleet)).approve(by="desk-1")
+    assert await running == await advance() == ["refunded 250"]
+    assert served.entries("refund") == ["refund A-1 250"]
+
+
+@pytest.mark.parametrize("asynchronous", [False, True])
+async def test_updating_a_threads_state_does_not_repeat_its_calls(asynchronous, fleet, served):
+    sent = []
+    (send,) = fleet_tools(fleet, only=["send_email"])
+
+    async def node(state):
+        sent.append(await send.ainvoke({"to": "customer-7"}))
+        interrupt("go on?")
+
+    def blocking_node(state):
+        sent.append(send.invoke({"to": "customer-7"}))
+        interrupt("go on?")
+
+    graph = drivers.one_node(node if asynchronous else blocking_node, InMemorySaver())
+    await graph.ainvoke({"messages": ["hi"]}, THREAD)
+    for note in ("one note", "another"):
+        await graph.aupdate_state(THREAD, {"messages": [note]}, as_node=START)
+        await graph.ainvoke(None, THREAD)
+    await graph.ainvoke(Command(resume="yes", update={"messages": ["a third"]}), THREAD)
+    assert (sent, len(served.entries())) == (["sent to customer-7"] * 4, 1)
+    await graph.ainvoke({"messages": ["again"]}, THREAD)
+    assert len(served.entries()) == 2
+
+
+def test_parallel_tasks_and_subgraphs_that_make_the_same_call_each_run_it(fleet, served):
+    (send,) = fleet_tools(fleet, only=["send_email"])
+
+    def node(state):
+        send.invoke({"to": "customer-7"})
+
+    graph = StateGraph(MessagesState).add_node(node).add_node("inner", drivers.one_node(node, None))
+    graph.add_conditional_edges(START, lambda state: [Send(name, state) for name in ("node", "inner") * 2])
+    graph.compile(InMemorySaver()).invoke({"messages": []}, THREAD)
+    assert served.entries() == ["email customer-7"] * 4
+
+
+def test_a_graph_resumed_after_its_results_are_gone_does_not_repeat_its_call(fleet, served):
+    (send,) = fleet_tools(fleet, only=["send_email"], retention=0.05)
+    results = []
+
+    def node(state):
+        results.append(send.invoke({"type": "tool_call", "id": "a", "args": {"to": "customer-7"}}).artifact)
+        interrupt("go on?")
+
+    def has_ended_otherwise():
+        graph.invoke(None, THREAD)
+        return results[-1] != results[0]
+
+    graph = drivers.one_node(node, InMemorySaver())
+    graph.invoke({"messages": []}, THREAD)
+    wait_until(has_ended_otherwise)
+    assert (results[0]["status"], results[-1]["status"], len(served.entries())) == ("ok", "lost", 1)
+
+
+def test_a_retry_policy_runs_a_failed_call_again_only_if_it_may_repeat():
+    keys = {"look": [], "pay": []}
+
+    def fail_once(ctx, name: str):
+        keys[name].append(ctx.idempotency_key)
+        if len(keys[name]) == 1:
+            raise ToolError("not yet")
+        return "done"
+
+    def node(state):
+        told.append([each.invoke({"name": each.name}) for each in tools])
+        if len(told) < 3:
+            raise ConnectionError
+
+    served = [fleet_tool(fail_once, name="look", idempotent=True), fleet_tool(fail_once, name="pay")]
+    with Fleet.local(served) as fleet:
+        tools, told = fleet_tools(fleet), []
+        drivers.one_node(node, None, retry_policy=RetryPolicy(0.001, jitter=False)).invoke({"messages": []})
+    assert told == [["Error: ToolError: not yet"] * 2, *[["done", "Error: ToolError: not yet"]] * 2]
+    assert (keys["look"], len(keys["pay"])) == ([keys["look"][0]] * 2, 1)

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
@@ -13,20 +13,8 @@ from toolfleet_broker.client.fleet import AsyncFleet
 from toolfleet_broker.client.options import BatchOptions
 from toolfleet_broker.client.submission import Submission
 from toolfleet_broker.errors import BatchNotFound, FleetUnavailable
-from toolfleet_registry.results import Results, ToolResult
 
 log = logging.getLogger("toolfleet.client")
-
-
-async def run_attended(
-    fleet: AsyncFleet,
-    call: dict[str, Any],
-    options: BatchOptions,
-    wait: Callable[[AsyncBatch], Awaitable[Results]] = AsyncBatch.wait,
-) -> ToolResult:
-    """Submit a call and wait. If the wait is cancelled or fails, cancel the call and its approval."""
-    async with attended(fleet, call, options) as batch:
-        return (await wait(batch))[0]
 
 
 @asynccontextmanager

@@ -1,26 +1,30 @@
 """What every framework's module needs of a fleet: its schemas, and one call on the application's terms."""
 
-from collections.abc import Callable, Mapping
-from typing import Any, Generic, TypeVar, cast
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Generic, Literal, TypeVar, cast, get_args
 
-from toolfleet.frameworks.attended import run_attended
+from toolfleet.frameworks.calling import Ended, Suspension, run_call
 from toolfleet_broker.client.fleet import AsyncFleet
 from toolfleet_broker.client.options import BatchOptions, RunOptions, check_options
 from toolfleet_broker.client.sync import Fleet
 from toolfleet_registry.errors import ToolfleetError
+from toolfleet_registry.media import Media
 from toolfleet_registry.results import ToolResult
 
 ContextT = TypeVar("ContextT")
+OnPause = Literal["wait", "suspend"]
 
 _PER_RUN = ("identity", "session_id", "state")
+_WIDELY_READ = ("image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf")
 
 
 class CallOptions(RunOptions, Generic[ContextT], total=False):
-    """A batch's options. These three may each be a function of the framework's context."""
+    """A batch's options, and `on_pause`. The first three may be functions of the framework's context."""
 
     identity: str | Callable[[ContextT], str | None] | None
     session_id: str | Callable[[ContextT], str | None] | None
     state: Mapping[str, Any] | Callable[[ContextT], Mapping[str, Any] | None] | None
+    on_pause: OnPause
 
 
 class Bridge(Generic[ContextT]):
@@ -32,7 +36,12 @@ class Bridge(Generic[ContextT]):
             raise TypeError(
                 f"unknown option {unknown[0]!r}; the options are {', '.join(CallOptions.__annotations__)}"
             )
-        self._fleet = fleet.aio if isinstance(fleet, Fleet) else fleet
+        if (on_pause := given.pop("on_pause", "wait")) not in get_args(OnPause):
+            raise ValueError(f"on_pause must be 'wait' or 'suspend', not {on_pause!r}")
+        if isinstance(given.get("only"), Iterator):
+            given["only"] = list(given["only"])  # Every call reads it.
+        self.fleet = fleet.aio if isinstance(fleet, Fleet) else fleet
+        self.suspends: bool = on_pause == "suspend"
         self._per_run = {name: given.pop(name) for name in _PER_RUN if callable(given.get(name))}
         self._fixed = cast(BatchOptions, given)
         check_options(self._fixed)
@@ -43,12 +52,24 @@ class Bridge(Generic[ContextT]):
     async def schemas(self, options: BatchOptions | None = None) -> list[dict[str, Any]]:
         """Each tool's `name`, `description` and `parameters`; by default, for the options that are fixed."""
         given = self._fixed if options is None else options
-        tools = await self._fleet.tools(
-            identity=given.get("identity"), session_id=given.get("session_id"), state=given.get("state")
+        tools = await self.fleet.tools(
+            only=given.get("only"),
+            identity=given.get("identity"),
+            session_id=given.get("session_id"),
+            state=given.get("state"),
         )
-        if not tools and not (await self._fleet.status()).tools:
+        if not tools and not (await self.fleet.status()).tools:
             raise ToolfleetError("no worker has advertised a tool yet; start one with `toolfleet worker`")
         return [tool["function"] for tool in tools]
 
-    async def call(self, call_id: str | None, name: str, arguments: Any, options: BatchOptions) -> ToolResult:
-        return await run_attended(self._fleet, {"id": call_id, "name": name, "arguments": arguments}, options)
+    async def call(
+        self, call: dict[str, Any], options: BatchOptions, retrying: bool = False
+    ) -> Ended | Suspension:
+        """`retrying` says that the framework repeats the step because it failed, and is not resuming it."""
+        submission = await self.fleet.prepare([call], options)
+        return await run_call(self.fleet, submission.batch, self.suspends, retrying)
+
+
+def readable_media(result: ToolResult) -> list[Media]:
+    """The media that the main providers all take. Any other would fail the model's next request."""
+    return [medium for medium in result.media if medium.media_type in _WIDELY_READ]

@@ -1,19 +1,24 @@
 """The fleet's tools for LangChain and LangGraph."""
 
-from typing import Any, Unpack
+import base64
+from typing import TYPE_CHECKING, Any, Unpack
 
 from langchain_core.messages import ToolMessage
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool
 from pydantic import Field
 
-from toolfleet.frameworks.bridge import Bridge, CallOptions
-from toolfleet.frameworks.replays import Repeats, replay_key
+from toolfleet.frameworks.bridge import Bridge, CallOptions, readable_media
+from toolfleet.frameworks.calling import Ended
 from toolfleet_broker.client.background import wait_for
 from toolfleet_broker.client.fleet import AsyncFleet
 from toolfleet_broker.client.sync import Fleet
+from toolfleet_registry.errors import ToolfleetError
+from toolfleet_registry.media import File, Media
+from toolfleet_registry.results import ToolResult
 
-_repeats = Repeats()
+if TYPE_CHECKING:
+    from toolfleet.frameworks.graph_task import GraphTask
 
 
 def fleet_tools(fleet: Fleet | AsyncFleet, **options: Unpack[CallOptions[RunnableConfig]]) -> list[BaseTool]:
@@ -42,29 +47,52 @@ class FleetTool(BaseTool):
         return (tool_input, tool_call_id), {}
 
     def _run(self, arguments: Any, call_id: str | None, config: RunnableConfig) -> ToolMessage | str:
-        return wait_for(self._arun(arguments, call_id, config))
+        return wait_for(self._answer(arguments, call_id, config, blocking=True))
 
     async def _arun(self, arguments: Any, call_id: str | None, config: RunnableConfig) -> ToolMessage | str:
-        options = self.bridge.options(config)
-        options["key"] = _key(config, call_id, self.name, arguments, options.get("identity"))
-        result = await self.bridge.call(call_id, self.name, arguments, options)
-        if call_id is None:
-            return str(result.content)
-        status = "success" if result.ok else "error"
-        return ToolMessage(
-            result.content, tool_call_id=call_id, name=self.name, status=status, artifact=result.to_dict()
-        )
+        return await self._answer(arguments, call_id, config, blocking=False)
+
+    async def _answer(
+        self, arguments: Any, call_id: str | None, config: RunnableConfig, blocking: bool
+    ) -> ToolMessage | str:
+        bridge: Bridge[RunnableConfig] = self.bridge
+        options, task = bridge.options(config), _graph_task(config)
+        if bridge.suspends and not (task and task.checkpointer):
+            raise ToolfleetError("on_pause='suspend' works only in a LangGraph graph with a checkpointer")
+        call = {"id": call_id, "name": self.name, "arguments": arguments}
+        if task:
+            options["key"] = await task.key(call, options.get("identity"), blocking=blocking)
+        answer = await bridge.call(call, options, retrying=bool(task and task.retrying))
+        if not isinstance(answer, Ended):
+            assert task is not None
+            task.suspend(answer)
+        if task and answer.may_have_suspended:
+            task.discard_answers(answer.batch_id)
+        return answer.result.content if call_id is None else _message(answer.result, call_id, self.name)
 
 
-def _key(config: RunnableConfig, *call: object) -> str | None:
-    """LangGraph runs a node again from its start after a retry, an interrupt or a crash, as the same task."""
+def _graph_task(config: RunnableConfig) -> "GraphTask | None":
     if "langgraph_node" not in config.get("metadata", {}):
         return None
-    from langgraph.runtime import get_runtime
+    from toolfleet.frameworks.graph_task import GraphTask  # LangChain can be installed without LangGraph.
 
-    runtime = get_runtime()
-    task = runtime.execution_info if runtime else None
-    if task is None or task.node_first_attempt_time is None:
-        return None
-    key = replay_key(task.thread_id, task.checkpoint_id, task.task_id, *call)
-    return _repeats.number(key, task.node_first_attempt_time, task.node_attempt)
+    return GraphTask.of(config)
+
+
+def _message(result: ToolResult, call_id: str, name: str) -> ToolMessage:
+    blocks = [_block(medium) for medium in readable_media(result)]
+    return ToolMessage(
+        [{"type": "text", "text": result.content}, *blocks] if blocks else result.content,
+        tool_call_id=call_id,
+        name=name,
+        status="success" if result.ok else "error",
+        artifact=result.to_dict(),
+    )
+
+
+def _block(medium: Media) -> dict[str, Any]:
+    block = {"base64": base64.b64encode(medium.data).decode(), "mime_type": medium.media_type}
+    if medium.media_type.startswith("image/"):
+        return {"type": "image", **block}
+    name = medium.name if isinstance(medium, File) else None
+    return {"type": "file", **block, "extras": {"filename": name or "file.pdf"}}

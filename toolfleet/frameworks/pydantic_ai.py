@@ -2,14 +2,16 @@
 
 from typing import Any, Unpack
 
-from pydantic_ai import AbstractToolset, ModelResponse, RunContext, ToolDefinition, ToolsetTool
-from pydantic_ai.exceptions import ToolFailed
+from pydantic_ai import AbstractToolset, BinaryContent, ModelResponse, RunContext, ToolDefinition, ToolsetTool
+from pydantic_ai.exceptions import ApprovalRequired, ToolFailed
 from pydantic_core import SchemaValidator, core_schema
 
-from toolfleet.frameworks.bridge import Bridge, CallOptions
+from toolfleet.frameworks.bridge import Bridge, CallOptions, readable_media
+from toolfleet.frameworks.calling import Ended
 from toolfleet.frameworks.replays import replay_key
 from toolfleet_broker.client.fleet import AsyncFleet
 from toolfleet_broker.client.sync import Fleet
+from toolfleet_registry.errors import ToolfleetError
 
 _AN_OBJECT = SchemaValidator(core_schema.dict_schema())  # The worker validates the rest.
 
@@ -46,21 +48,36 @@ class FleetToolset(AbstractToolset[Any]):
 
     async def call_tool(
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
-    ) -> str:
+    ) -> str | list[str | BinaryContent]:
         options = self._bridge.options(ctx)
-        options["key"] = _key(ctx, name, tool_args, options.get("identity"))
-        result = await self._bridge.call(ctx.tool_call_id, name, tool_args, options)
+        options["key"] = _key(ctx, name, options.get("identity"))
+        if self._bridge.suspends and options["key"] is None:
+            raise ToolfleetError(
+                "on_pause='suspend' needs the model's response as Pydantic AI recorded it, with its run_id. "
+                "Store the history with ModelMessagesTypeAdapter"
+            )
+        answer = await self._bridge.call(
+            {"id": ctx.tool_call_id, "name": name, "arguments": tool_args}, options
+        )
+        if not isinstance(answer, Ended):
+            # Unlike CallDeferred, this has the tool called again, so the result always comes from the fleet.
+            raise ApprovalRequired(metadata=dict(answer))
+        result = answer.result
         if not result.ok:
             # ModelRetry would ask the model to try a denied refund again, and end the run at its limit.
             raise ToolFailed(result.content)
-        return result.content
+        media = [BinaryContent(each.data, media_type=each.media_type) for each in readable_media(result)]
+        return [result.content, *media] if media else result.content
 
 
 def _key(ctx: RunContext[Any], *call: object) -> str | None:
-    """A run that resumes from a history makes the calls of its last response again."""
-    responses = [message for message in ctx.messages if isinstance(message, ModelResponse)]
-    if not responses or (last := responses[-1]).run_id is None:
+    """A run that resumes from a history makes the calls of its last response again.
+
+    The arguments are left out, so that overriding them is a `KeyConflict` and not a second call.
+    """
+    last = next((each for each in reversed(ctx.messages) if isinstance(each, ModelResponse)), None)
+    if last is None or last.run_id is None:
         return None
     if [part.tool_call_id for part in last.tool_calls].count(ctx.tool_call_id or "") != 1:
         return None
-    return replay_key(last.run_id, len(responses), last.timestamp, ctx.tool_call_id, *call)
+    return replay_key(last.run_id, last.timestamp, ctx.tool_call_id, *call)

@@ -1,33 +1,30 @@
-"""Batch keys that are the same when a framework replays a call, and differ for any two other calls."""
+"""A framework makes a call again when it resumes or retries. A batch's key turns that into a replay."""
 
 import hashlib
-import threading
-from collections import OrderedDict
 
+from toolfleet_broker.client.fleet import AsyncFleet
+from toolfleet_broker.ledger.records import CatalogEntry
+from toolfleet_broker.monitor.fleet_status import read_overview
 from toolfleet_registry.execution.rendering import to_wire
+from toolfleet_registry.providers.schemas import provider_name
+from toolfleet_registry.results import ToolResult
 
 
 def replay_key(*parts: object) -> str:
+    """The parts must be the same when a call is replayed, and differ for any two other calls."""
     return hashlib.sha256(to_wire(parts)).hexdigest()
 
 
-class Repeats:
-    """Numbers the identical calls that one execution of a step makes. A replay counts from 0 again."""
+async def read_catalog(fleet: AsyncFleet) -> dict[str, CatalogEntry]:
+    """What the fleet knows of each tool, by the name that a model is offered."""
+    return {provider_name(name): entry for name, entry in (await read_overview(fleet.ledger)).catalog.items()}
 
-    def __init__(self, remembered: int = 10_000) -> None:
-        self._remembered = remembered
-        self._counts: OrderedDict[tuple[float, int, str], int] = OrderedDict()
-        self._forgotten_until = 0.0
-        self._lock = threading.Lock()
 
-    def number(self, key: str, started_at: float, attempt: int) -> str | None:
-        """`key` with its number, or None where the count may be lost: no key is safer than another call's."""
-        entry = (started_at, attempt, key)
-        with self._lock:
-            if started_at <= self._forgotten_until:
-                return None
-            count = self._counts[entry] = self._counts.get(entry, -1) + 1
-            if len(self._counts) > self._remembered:
-                (oldest, _, _), _ = self._counts.popitem(last=False)
-                self._forgotten_until = max(self._forgotten_until, oldest)
-        return f"{key}-{count}"
+async def deserves_another_try(fleet: AsyncFleet, first: ToolResult) -> bool:
+    """Whether a replay should make the call anew: it failed, and either did not run or is safe to repeat."""
+    if first.status in ("ok", "denied"):
+        return False
+    if first.attempts == 0 and first.status != "lost":
+        return True
+    entry = (await read_catalog(fleet)).get(provider_name(first.name))
+    return entry is not None and entry.idempotent

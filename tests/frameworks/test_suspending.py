@@ -1,0 +1,158 @@
+"""`on_pause="suspend"`. Each step builds its agent anew from what was stored; see also tests/heavy."""
+
+import asyncio
+import os
+from functools import partial
+
+import agents
+import pydantic_ai
+import pytest
+from agents import testing
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.types import Command, interrupt
+
+from tests.frameworks import drivers
+from tests.frameworks.resumable import langgraph_app, openai_app, pydantic_app
+from tests.frameworks.waiting import eventually, next_approval
+from toolfleet import KeyConflict, ToolfleetError
+from toolfleet.frameworks import langchain, openai_agents
+from toolfleet.frameworks.pydantic_ai import FleetToolset
+
+REFUND = ("r", "refund", {"order_id": "A-1", "amount": 250})
+EMAIL = ("e", "send_email", {"to": "customer-7"})
+THREAD = {"configurable": {"thread_id": "1"}}
+
+
+@pytest.fixture(params=[langgraph_app, pydantic_app, openai_app], ids=["langgraph", "pydantic", "openai"])
+def advance(request, fleet, tmp_path):
+    return partial(request.param.advance, fleet, tmp_path, on_pause="suspend")
+
+
+async def test_a_run_suspends_until_the_decision_and_no_call_is_repeated(advance, fleet, served):
+    calls = [EMAIL, REFUND]
+    suspended = await advance(calls)
+    (approval,) = fleet.approvals.pending()
+    names = {"batch_id": approval.batch_id, "approval_id": approval.id, "call_id": "r", "tool": "refund"}
+    assert suspended == await advance(calls) == [names]
+    approval.approve(by="desk-1")
+    assert await advance(calls) == ["sent to customer-7", "refunded 250"]
+    assert (served.entries("email"), served.entries("refund")) == (["email customer-7"], ["refund A-1 250"])
+
+
+async def test_two_paused_calls_are_decided_apart(advance, fleet, served):
+    calls = [REFUND, ("s", "refund", {"order_id": "A-2", "amount": 300})]
+    await advance(calls)
+    await eventually(lambda: fleet.approvals.count() == 2)
+    by_call = {approval.call_id: approval for approval in fleet.approvals.pending()}
+    by_call["r"].approve(by="desk-1")
+    assert [each["approval_id"] for each in await advance(calls)] == [by_call["s"].id]
+    by_call["s"].deny(by="desk-1", reason="paid already")
+    assert await advance(calls) == ["refunded 250", "The call was not approved: paid already"]
+    assert served.entries("refund") == ["refund A-1 250"]
+
+
+async def test_calls_that_do_not_pause_do_not_suspend(advance, served):
+    small, invalid = ("r", "refund", {"order_id": "A-1", "amount": 5}), ("i", "refund", {})
+    paid, refused = await advance([small, invalid])
+    assert (paid, "amount" in refused, served.entries("refund")) == ("refunded 5", True, ["refund A-1 5"])
+
+
+async def test_a_call_that_was_cancelled_meanwhile_is_not_asked_for_again(advance, fleet):
+    (suspension,) = await advance([REFUND])
+    fleet.batch(suspension["batch_id"]).cancel()
+    (told,) = await advance([REFUND])
+    assert ("cancelled" in told, fleet.approvals.count()) == (True, 0)
+
+
+@pytest.mark.parametrize("app", [langgraph_app, pydantic_app], ids=["langgraph", "pydantic"])
+async def test_resuming_with_a_yes_does_not_approve(app, fleet, served, tmp_path):
+    advance = partial(app.advance, fleet, tmp_path, [REFUND], on_pause="suspend")
+    suspended = await advance()
+    assert [await advance(say_yes=True), await advance(say_yes=True)] == [suspended] * 2
+    assert served.entries("refund") == []
+    (await next_approval(fleet)).approve(by="desk-1")
+    assert await advance(say_yes=True) == ["refunded 250"]
+
+
+async def test_a_shutdown_leaves_an_approved_call_running(advance, fleet, served, tmp_path):
+    calls = [("h", "hold", {"until": str(tmp_path / "gate")})]
+    await advance(calls, approver="pause")
+    (await next_approval(fleet)).approve(by="desk-1")
+    await eventually(lambda: served.entries("start"))
+    listener = drivers.listener_of(fleet)
+    resuming = asyncio.create_task(advance(calls, approver="pause"))
+    await eventually(lambda: listener.waiters)
+    resuming.cancel()
+    await asyncio.wait([resuming])
+    (tmp_path / "gate").touch()
+    (told,) = await advance(calls, approver="pause")
+    assert (told.isdigit(), len(served.entries("start")), served.entries("cancelled")) == (True, 1, [])
+
+
+@pytest.mark.parametrize("early", [0, 2])
+@pytest.mark.parametrize("resume", [None, Command(resume="yes")], ids=["none", "yes"])
+def test_a_value_that_resumed_a_call_does_not_answer_the_nodes_own_interrupt(early, resume, fleet):
+    (refund,) = langchain.fleet_tools(fleet, only=["refund"], on_pause="suspend")
+    graph = drivers.one_node(
+        lambda _: {"messages": [refund.invoke(REFUND[2]), interrupt("email too?")]}, InMemorySaver()
+    )
+    graph.invoke({"messages": []}, THREAD)
+    for _ in range(early):
+        graph.invoke(resume, THREAD)
+    fleet.approvals.pending()[0].approve(by="desk-1")
+    assert [each.value for each in graph.invoke(resume, THREAD)["__interrupt__"]] == ["email too?"]
+    state = graph.invoke(Command(resume="no"), THREAD)
+    assert [message.content for message in state["messages"]] == ["refunded 250", "no"]
+
+
+def test_langgraph_refuses_to_suspend_what_it_could_not_resume(fleet):
+    (refund,) = langchain.fleet_tools(fleet, only=["refund"], on_pause="suspend")
+    for runnable in (refund, drivers.one_node(lambda _: refund.invoke(REFUND[2]), None)):
+        with pytest.raises(ToolfleetError, match="with a checkpointer"):
+            runnable.invoke({"messages": []})
+    assert fleet.approvals.count() == 0
+
+
+async def test_pydantic_ai_finds_its_call_in_a_trimmed_history_and_refuses_other_arguments(fleet, served):
+    agent = drivers.pydantic_agent(fleet, [[EMAIL], [REFUND]], {})
+    toolsets = [FleetToolset(fleet, on_pause="suspend")]
+    run = partial(agent.run, output_type=[str, pydantic_ai.DeferredToolRequests])
+    with agent.override(toolsets=toolsets):
+        first, _, _, asked = (await run("hi")).all_messages()
+        approval = await next_approval(fleet)
+        edited = pydantic_ai.ToolApproved(override_args={"order_id": "A-1", "amount": 5})
+        with pytest.raises(KeyConflict):
+            results = pydantic_ai.DeferredToolResults(approvals={"r": edited})
+            await run(message_history=[first, asked], deferred_tool_results=results)
+        approval.approve(by="desk-1")
+        assert drivers.returns_in(await run(message_history=[first, asked])) == [("refunded 250", False)]
+        asked.run_id = None
+        with pytest.raises(ToolfleetError, match="with its run_id"):
+            await run(message_history=[first, asked])
+    assert served.entries("refund") == ["refund A-1 250"]
+
+
+def refunding_agent(fleet):
+    call = testing.function_call("refund", REFUND[2], call_id=os.urandom(4).hex())
+    model = testing.ScriptedModel([[call], [testing.assistant_message("done")]])
+    tools = openai_agents.fleet_tools(fleet, only=["refund"], on_pause="suspend")
+    return agents.Agent("shop", model=model, tools=tools)
+
+
+async def test_approving_an_openai_interruption_does_not_approve_the_call(fleet, served):
+    agent, listener = refunding_agent(fleet), drivers.listener_of(fleet)
+    state = (await agents.Runner.run(agent, "hi")).to_state()
+    state.approve(*state.get_interruptions())
+    resuming = asyncio.create_task(agents.Runner.run(agent, state))
+    await eventually(lambda: listener.waiters)
+    (await next_approval(fleet)).deny(by="desk-1", reason="no")
+    assert (await resuming).new_items[-2].output == "The call was not approved: no"
+    assert served.entries("refund") == []
+
+
+async def test_an_openai_input_guardrail_is_never_passed_by(fleet, served):
+    agent = refunding_agent(fleet)
+    agent.tools[0].tool_input_guardrails = [agents.ToolInputGuardrail(lambda data: 1 / 0)]
+    with pytest.raises(agents.UserError, match="before its input guardrails"):
+        await agents.Runner.run(agent, "hi")
+    assert served.entries() == []

@@ -1,0 +1,79 @@
+"""Runs one call for a framework, until it ends or, in a run that can be suspended, waits for a person."""
+
+import asyncio
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass
+from typing import TypedDict
+
+from toolfleet.frameworks.attended import withdrawing
+from toolfleet.frameworks.replays import deserves_another_try
+from toolfleet_broker.client.fleet import AsyncFleet
+from toolfleet_broker.client.submission import Submission
+from toolfleet_broker.errors import BatchNotFound
+from toolfleet_broker.ledger.new_batch import NewBatch
+from toolfleet_broker.monitor.batch_status import BatchStatus
+from toolfleet_registry.results import ToolResult
+
+_QUICK_SECONDS = 0.05
+"""A call that ends within this costs one round trip. A slower one is then looked up."""
+
+
+class Suspension(TypedDict):
+    """What a suspended run waits for. It is plain JSON, so every framework can store it."""
+
+    batch_id: str
+    approval_id: str
+    call_id: str
+    tool: str
+
+
+@dataclass(frozen=True)
+class Ended:
+    batch_id: str
+    result: ToolResult
+    may_have_suspended: bool = False
+    """Whether the call waited for a person, in a run that can be suspended."""
+
+
+async def run_call(fleet: AsyncFleet, batch: NewBatch, suspend: bool, retrying: bool) -> Ended | Suspension:
+    """Run a batch of one call. If its key names an earlier batch, this is a replay of that one."""
+    submission = Submission(fleet.settings, batch)
+    starting = asyncio.create_task(_start(submission))
+    # A run that can be suspended is expected back, so its call outlives it. Nobody comes back for another's.
+    async with nullcontext() if suspend else withdrawing(fleet, submission, starting):
+        # Redis may apply a submit that was cut short, and then after the cancel that was meant for it.
+        result = await asyncio.shield(starting)
+        stored, replayed = fleet.batch(submission.id), submission.id != batch.id
+        if result is None:
+            if suspend:
+                return _read(await stored.wait_until_blocked())
+            return Ended(stored.id, (await stored.wait())[0])
+    if not replayed:
+        return Ended(stored.id, result)
+    with suppress(BatchNotFound):  # Another replay of the same call has just deleted it.
+        waited = suspend and _waited_for_a_person(await stored.status())
+        # A run that resumes has come for this very result. Trying again would ask the person for ever.
+        if (waited and not retrying) or not await deserves_another_try(fleet, result):
+            return Ended(stored.id, result, waited)
+        await stored.delete()
+    return await run_call(fleet, batch, suspend, retrying)
+
+
+async def _start(submission: Submission) -> ToolResult | None:
+    """Store the batch. Returns the result if that comes quickly."""
+    try:
+        return (await submission.run(_QUICK_SECONDS))[0]
+    except TimeoutError:
+        return None
+
+
+def _read(status: BatchStatus) -> Ended | Suspension:
+    (call,) = status.calls
+    if call.result:
+        return Ended(status.id, call.result, _waited_for_a_person(status))
+    assert call.approval_id is not None, "a blocked call that has not ended waits for an approval"
+    return Suspension(batch_id=status.id, approval_id=call.approval_id, call_id=call.id, tool=call.name)
+
+
+def _waited_for_a_person(status: BatchStatus) -> bool:
+    return any(span.kind == "approval" for span in status.calls[0].timeline)
