@@ -10,8 +10,7 @@ from tests.processes import wait_until
 from tests.shop_celery import make_app
 from tests.tools import call
 from tests.worker.shops import shared_shop
-from toolfleet import ToolAuth, execute_tool_calls
-from toolfleet_broker.celery.task_tool import from_celery_task
+from toolfleet import ToolAuth, execute_tool_calls, from_celery_task
 
 
 @pytest.fixture

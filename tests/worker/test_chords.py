@@ -77,6 +77,7 @@ def test_then_may_be_a_chain_and_follows_the_apps_routes(fleet, shop):
 
 
 def test_a_signature_needs_no_app_of_the_users(fleet):
+    assert fleet.signature(call("add", a=1, b=2)).delay().get(60)["value"] == 3
     assert (
         fleet.signature(call("add", a=1, b=2), app=celery.Celery(set_as_current=False))
         .delay()

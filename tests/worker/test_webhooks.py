@@ -71,10 +71,12 @@ def test_webhooks_are_signed_and_retried_from_the_ledger(site, receiver):
 def test_a_webhook_waits_as_long_as_its_receiver_asks(site, receiver, redis_server):
     site.worker(webhook_secret=SECRET, webhook_allow=receiver.url, runners=1)
     receiver.statuses, receiver.retry_after = [429], "600"
-    batch, timers = site.fleet().submit([], webhook=receiver.url), f"{site.namespace}:timers"
-    ((_, due),) = wait_until(lambda: redis_server.client.zrange(timers, 0, -1, withscores=True))
+    site.fleet().submit([], webhook=receiver.url)
+    timers = f"{site.namespace}:timers"
+    ((timer, due),) = wait_until(lambda: redis_server.client.zrange(timers, 0, -1, withscores=True))
     assert 540 < due / 1000 - time.time() <= 600
-    site.fleet().batch(f"{batch.id}-webhook").cancel()
+    redis_server.client.zadd(timers, {timer: 0})
+    assert receiver.received.get(timeout=30) == receiver.received.get(timeout=30)
 
 
 def test_retry_after_is_seconds_or_a_date_and_at_most_a_day():
@@ -84,6 +86,21 @@ def test_retry_after_is_seconds_or_a_date_and_at_most_a_day():
         for text in ("120", "", "soon", "-5", "\N{SUPERSCRIPT TWO}", "9" * 400, formatdate(0))
     ]
     assert read == [120, 0, 0, 0, 0, 86400, 0]
+
+
+def test_events_of_the_chosen_types_are_posted_in_order_and_outlast_a_worker(site, receiver):
+    hooks = {"webhook_secret": SECRET, "event_webhook": receiver.url, "event_webhook_types": "call.settled"}
+    worker, fleet = site.worker(runners=1, **hooks), site.fleet()
+    receiver.statuses, receiver.retry_after = [503], "600"
+    batches = [fleet.run([call("refund", order_id="A", amount=amount)]).batch_id for amount in (5000, 6000)]
+    refused = receiver.received.get(timeout=30)
+    worker.stop()
+    site.worker(runners=1, **hooks)
+    posted = [receiver.received.get(timeout=30) for _ in batches]
+    assert posted[0] == refused
+    assert [(event["type"], event["data"]["batch_id"], event["data"]["status"]) for *_, event in posted] == [
+        ("call.settled", batch, "denied") for batch in batches
+    ]
 
 
 def test_a_worker_sends_only_where_its_own_settings_allow(site, receiver):

@@ -1,15 +1,16 @@
-"""What toolfleet knows of Celery's result backends beyond their documentation.
+"""What toolfleet knows of Celery's apps and result backends beyond their documentation.
 
 tests/broker/test_celery_internals.py holds each against the installed Celery. The keys of a chord are in
 ledger/scripts/lib/chords.lua.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from celery import Celery, states
 from celery.backends.redis import RedisBackend
+from celery.local import Proxy
 
 from toolfleet_broker.ledger.followups import TaskRequest
 from toolfleet_broker.ledger.records import encode
@@ -23,6 +24,11 @@ class Part(NamedTuple):
     task_id: str
     state: str
     value: Any
+
+
+def unwrapped(app: Any) -> Celery:
+    """The app itself, where this is `current_app` or another proxy."""
+    return app._get_current_object() if isinstance(app, Proxy) else app
 
 
 def encode_result(request: TaskRequest, state: str, value: Any) -> bytes:
@@ -57,15 +63,21 @@ def as_literal(value: Any) -> Any:
     return plain | {"__literal__": True} if plain.keys() == {"__type__", "__value__"} else plain
 
 
-def read_finished(app: Celery, task_ids: Sequence[str]) -> list[dict[str, Any] | None]:
-    """What is stored of each task, or None while it has not ended. Redis takes one command for all."""
+def read_finished(app: Celery, task_ids: Sequence[str]) -> list[dict[str, Any] | Exception | None]:
+    """For each task: what is stored of it, None while it has not ended, or why it could not be read."""
     backend = app.backend
-    if isinstance(backend, RedisBackend):
-        stored = backend.mget([backend.get_key_for_task(task_id) for task_id in task_ids])
-        found = [each and backend.decode_result(each) for each in stored]
-    else:
-        found = [backend.get_task_meta(task_id, cache=False) for task_id in task_ids]
-    return [each if each and each["status"] in states.READY_STATES else None for each in found]
+    if not isinstance(backend, RedisBackend):
+        return [_if_finished(backend.get_task_meta, task_id) for task_id in task_ids]
+    stored = backend.mget([backend.get_key_for_task(task_id) for task_id in task_ids])
+    return [each and _if_finished(backend.decode_result, each) for each in stored]
+
+
+def _if_finished(read: Callable[[Any], dict[str, Any]], given: Any) -> dict[str, Any] | Exception | None:
+    try:
+        found = read(given)
+    except Exception as error:  # One result that can't be decoded must not hide the others.
+        return error
+    return found if found["status"] in states.READY_STATES else None
 
 
 def drop_result_subscriptions(app: Celery) -> None:

@@ -19,6 +19,7 @@ from toolfleet_broker.celery.app_settings import (
     source_of,
     with_routes_for,
 )
+from toolfleet_broker.celery.internals import unwrapped
 from toolfleet_broker.client.background import wait_for
 from toolfleet_broker.client.connections import client_for
 from toolfleet_broker.client.drafting import draft
@@ -57,7 +58,7 @@ def call_signature(settings: Settings, call: Any, options: BatchOptions, app: An
     batch = draft([call], options, settings)
     if len(batch.calls) != 1:
         raise ValueError("fleet.signature takes one tool call")
-    app = app or celery.signature(CALL_TASK).app
+    app = unwrapped(app or celery.current_app)
     description = describe(settings, app)
     if description.is_elsewhere:
         raise _refusal(app, "must use the fleet's Redis as its broker to send tool calls. Use `then`")
@@ -110,7 +111,7 @@ async def body_followup(settings: Settings, then: Any) -> Then | ThenElsewhere:
         raise ValueError(f"then's arguments must be JSON: {error}") from None
     if not isinstance(then, Signature):
         return Then(text)
-    app = then.app
+    app = unwrapped(then.app)
     description: Description = known_description(settings, app) or await run_in_thread(
         describe, settings, app
     )
@@ -139,12 +140,3 @@ def _with_task_ids(signature: dict[str, Any]) -> dict[str, Any]:
         if not each.get("subtask_type"):
             each["options"].setdefault("task_id", str(uuid4()))
     return signature
-
-
-def describe_body(settings: Settings, then: Any) -> Any:
-    """For client/fleet.py, until it calls `followups_of`."""
-    import asyncio
-    from concurrent.futures import ThreadPoolExecutor
-
-    with ThreadPoolExecutor(1) as thread:
-        return thread.submit(asyncio.run, body_followup(settings, then)).result()

@@ -110,7 +110,7 @@ class _Client:
 
     def __init__(self, app: Celery) -> None:
         self.thread = AppThread(app)
-        self._polls: Coalescer[str, dict[str, Any] | None] = Coalescer(
+        self._polls: Coalescer[str, dict[str, Any] | Exception | None] = Coalescer(
             partial(self.thread.run, read_finished, app)
         )
 
@@ -120,13 +120,13 @@ class _Client:
             # A tenth of the time so far, so that the delay is never felt and a long task costs little.
             await asyncio.sleep(min(max(_FIRST_POLL, (time.monotonic() - sent) / 10), _SLOWEST_POLL))
             try:
-                if finished := await self._polls.ask(task_id, 1 / _POLLS_A_TRIP):
-                    return finished
-            except Exception as error:  # The task runs on. To fail now could have it sent again.
-                if not warned:
-                    log.warning(
-                        "can't read the result of Celery task %s yet: %s", task_id, type(error).__name__
-                    )
+                found = await self._polls.ask(task_id, 1 / _POLLS_A_TRIP)
+            except Exception as error:
+                found = error
+            if isinstance(found, dict):
+                return found
+            if found and not warned:  # The task runs on. To fail now could have it sent again.
+                log.warning("can't read the result of Celery task %s yet: %s", task_id, type(found).__name__)
                 warned = True
 
 

@@ -11,11 +11,11 @@ from toolfleet_broker.client.checks import check
 from toolfleet_broker.client.connections import client_for, close_client
 from toolfleet_broker.client.drafting import Trace, draft
 from toolfleet_broker.client.events import AsyncEvents
+from toolfleet_broker.client.followups import followups_of
 from toolfleet_broker.client.operations import AsyncOperations
 from toolfleet_broker.client.options import BatchOptions
 from toolfleet_broker.client.screening import ask_approver, restrict
 from toolfleet_broker.client.submission import Submission
-from toolfleet_broker.client.webhooks import check_webhook
 from toolfleet_broker.monitor.fleet_status import FleetStatus, read_fleet_status, read_overview
 from toolfleet_broker.redis.address import Address
 from toolfleet_broker.settings import Settings, SettingsOptions
@@ -120,22 +120,9 @@ class AsyncFleet(AsyncOperations):
         """Check a batch whole, and ask its approver. Nothing is stored yet."""
         batch = draft(calls, options, self.settings, trace)
         if options.get("then") is not None or options.get("webhook") is not None:
-            batch = replace(batch, followups=await self._followups(options))
+            batch = replace(batch, followups=await followups_of(self.settings, options))
         if (only := options.get("only")) is not None:
             batch = await restrict(batch, only, client_for(self.settings))
         if is_gate(approver := options.get("approver")):
             batch = await ask_approver(batch, approver, client_for(self.settings))
         return Submission(self.settings, batch)
-
-    async def _followups(self, options: BatchOptions) -> dict[str, Any]:
-        followups = {}
-        if (then := options.get("then")) is not None:
-            from toolfleet_broker.celery.signatures import describe_body
-
-            followups["then"] = describe_body(self.settings, then)
-        if (url := options.get("webhook")) is not None:
-            check_webhook(
-                url, self.settings.webhook_allow or (await read_overview(self.ledger)).webhook_allow
-            )
-            followups["webhook"] = {"kind": "webhook", "url": url}
-        return followups

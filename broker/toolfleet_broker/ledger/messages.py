@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from toolfleet_broker.coalescing import Coalescer
 from toolfleet_broker.ledger.records import encode
-from toolfleet_broker.ledger.store import Store
+from toolfleet_broker.ledger.store import Confirmable, Store
 from toolfleet_broker.ledger.wire import Nothing, Record, Text, Texts
 from toolfleet_broker.redis.connection import Ask
 from toolfleet_broker.settings import ms
@@ -135,7 +135,7 @@ class Answered(Record):
     is_nested: bool = False
 
 
-class _AnswersReply(Record):
+class _AnswersReply(Confirmable):
     answers: list[Answered]
 
 
@@ -203,7 +203,7 @@ class Messages:
 
     async def revoke(self, tasks: Sequence[RevokedTask], terminate: bool) -> None:
         request = _Revoke(tasks, terminate, ms(self._store.settings.key_retention), _MOST_REVOKED)
-        await self._store.run("messages/revoke", request, Nothing)
+        await self._store.run_confirmed("messages/revoke", request, Confirmable)
 
     async def find_revoked(self, task_ids: Sequence[str]) -> set[str]:
         times = await self._store.command("ZMSCORE", "revoked", *task_ids)
@@ -215,7 +215,7 @@ class Messages:
         return await self._answers.ask(answer, max(1 / _MOST_ANSWERS, size / _MOST_BYTES))
 
     async def _answer_together(self, answers: list[Answer]) -> list[Answered]:
-        return (await self._store.run("messages/answer", _Answers(answers), _AnswersReply)).answers
+        return (await self._store.run_confirmed("messages/answer", _Answers(answers), _AnswersReply)).answers
 
     async def publish(
         self,
@@ -229,4 +229,4 @@ class Messages:
         outgoing = [_Outgoing(name, Text(text.encode())) for name, text in messages]
         own_db = self._own_db
         request = _Publish(batch, followup, own_db if db is None else db, own_db, outgoing, completed)
-        await self._store.run("messages/publish", request, Nothing)
+        await self._store.run_confirmed("messages/publish", request, Confirmable)

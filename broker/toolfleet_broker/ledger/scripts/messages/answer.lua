@@ -1,7 +1,7 @@
 #!lua
 -- Stores the results of Celery tasks and counts them in their chords, once however often a follow-up runs.
 -- In:  answers (each an `Answer` of messages.py).
--- Out: answers. One that completed a chord has its `header` and `is_nested`, until the body is published.
+-- Out: replicas, answers. One that completed a chord has its `header` and `is_nested`, until the body is published.
 local steps = require('steps')
 local batches = require('batches')
 local databases = require('databases')
@@ -33,5 +33,5 @@ return steps.write(function(step, request)
       followup = answer.followup, header = steps.attach(step, header.parts), is_nested = header.is_nested,
     }
   end
-  return {answers = replies}
+  return {answers = replies, replicas = require('server').replicas_to_confirm(step)}
 end)

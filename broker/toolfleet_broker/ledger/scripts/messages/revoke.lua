@@ -1,7 +1,7 @@
 #!lua flags=allow-oom
 -- Revokes Celery tasks: cancels what they brought, and remembers them in case their messages are yet to come.
 -- In:  tasks (each a `RevokedTask` of messages.py), terminate, retention and most (for what is remembered).
--- Out: nothing.
+-- Out: replicas.
 local steps = require('steps')
 local hashes = require('hashes')
 local tasks = require('tasks')
@@ -20,4 +20,5 @@ return steps.write(function(step, request)
   end
   redis.call('ZREMRANGEBYSCORE', tasks.REVOKED, '-inf', hashes.digits(step.now - request.retention))
   redis.call('ZREMRANGEBYRANK', tasks.REVOKED, 0, -1 - request.most)
+  return {replicas = require('server').replicas_to_confirm(step)}
 end)
