@@ -57,13 +57,13 @@ class Address:
 
     @property
     def prefix(self) -> str:
-        """Starts each of the ledger's keys and channels. It may block, as `clustered` does."""
-        return self.celery_prefix or f"{self._namespace}:"
+        """Starts the ledger's keys and channels. On a Cluster, the braces put all of them in one slot."""
+        return f"{{{self._namespace}}}:" if self.clustered else f"{self._namespace}:"
 
     @property
     def celery_prefix(self) -> str:
-        """Starts each of Celery's keys. On a Cluster, the braces put all keys of a fleet in one slot."""
-        return f"{{{self._namespace}}}:" if self.clustered else ""
+        """Starts Celery's keys. They share that slot, and no queue's name may hit a ledger key."""
+        return f"{{{self._namespace}}}.celery:" if self.clustered else ""
 
     def pool(self, db: int | None = None, timeout: float | None = None) -> redis.ConnectionPool:
         """A pool of blocking connections."""
