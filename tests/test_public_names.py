@@ -6,11 +6,12 @@ import toolfleet
 NAMES = """
 AgentTool Approval ApprovalConflict ApprovalForbidden ApprovalNotFound ApprovalTerms AsyncBatch AsyncFleet
 Batch BatchNotFound BatchStatus BatchTooLarge BatchUnfinished Call CallConflict CallCount CallFilter CallName
-CallNotFound Deny Erasure Event File Fleet FleetFull FleetStatus FleetUnavailable FormatTooNew FunctionTool
-Handled Image InvalidEdit KeyConflict MCPTool OpenAPITool Pause PermissionNotFound Registry Resolution Results
-RunContext Series Step Tool ToolAuth ToolAuthRequired ToolCallFailed ToolCredential ToolError ToolOutput
-ToolResult ToolfleetError adapt_tool as_headers celery_app coerce_tools execute_tool_calls from_celery_task
-from_crewai_tool from_langchain_tool load_tools mcp_server mcp_toolset openapi_toolset resolve_approval tool
+CallNotFound CallOutcome Deny Erasure Event File Fleet FleetFull FleetStatus FleetUnavailable FormatTooNew
+FunctionTool Handled Image InvalidEdit KeyConflict MCPTool OpenAPITool Pause Permission PermissionNotFound
+Registry Resolution Results RunContext Series SimilarCall Step Tool ToolAuth ToolAuthRequired ToolCallFailed
+ToolCredential ToolError ToolOutput ToolResult ToolfleetError Vote adapt_tool as_headers celery_app
+coerce_tools execute_tool_calls from_celery_task from_crewai_tool from_langchain_tool load_tools mcp_server
+mcp_toolset openapi_toolset resolve_approval tool
 """
 
 

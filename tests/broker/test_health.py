@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.processes import RedisServer
+from tests.processes import RedisServer, wait_until
 from tests.tools import call
 from toolfleet import AsyncFleet
 from toolfleet_broker.monitor.health import _version, check_redis
@@ -26,13 +26,15 @@ registry = Registry([echo, tool(add, queue="gpu")])
         (("--appendfsync", "everysec"), {"persistence": ("warning", "Set appendfsync always")}),
         (("--maxmemory-policy", "allkeys-random"), {"eviction": ("problem", "to noeviction")}),
         (("--maxmemory-policy", "volatile-lru"), {}),
-        (("--maxmemory", "1"), {"memory": ("warning", "Raise maxmemory")}),
+        (("--maxmemory", "1"), {"memory": ("warning", "raise maxmemory")}),
+        (("--rename-command", "CONFIG", ""), {"persistence": ("warning", "Allow CONFIG GET")}),
         (
             ("--rename-command", "INFO", ""),
-            dict.fromkeys(("eviction", "persistence"), ("warning", "unchecked")),
+            dict.fromkeys(("eviction", "persistence"), ("warning", "unchecked"))
+            | {"repeats": ("warning", "Allow INFO")},
         ),
     ],
-    ids=["sound", "no log", "everysec", "allkeys", "volatile", "full", "no INFO"],
+    ids=["sound", "no log", "everysec", "allkeys", "volatile", "full", "no CONFIG", "no INFO"],
 )
 async def test_each_weakness_of_redis_is_found_with_its_remedy(tmp_path, options, expected):
     server = RedisServer(tmp_path / "redis", *DURABLE, *options)
@@ -44,6 +46,22 @@ async def test_each_weakness_of_redis_is_found_with_its_remedy(tmp_path, options
     assert found.keys() == expected.keys()
     for check, (level, advice) in expected.items():
         assert found[check].level == level and advice in found[check].text
+
+
+@pytest.mark.parametrize(
+    ("options", "level", "text"),
+    [((), "ok", "wait for its replicas"), (("--rename-command", "WAIT", ""), "warning", "may lose accepted")],
+)
+async def test_a_failover_is_safe_only_where_replicas_can_be_waited_for(
+    tmp_path, request, options, level, text
+):
+    primary = RedisServer(tmp_path / "primary", "--repl-diskless-sync-delay", 0, *options)
+    request.addfinalizer(primary.kill)
+    request.addfinalizer(RedisServer(tmp_path / "replica", "--replicaof", "127.0.0.1", primary.port).kill)
+    wait_until(lambda: primary.client.info().get("slave0", {}).get("state") == "online")
+    async with AsyncFleet(primary.url) as fleet:
+        (finding,) = [each for each in await check_redis(fleet.ledger) if each.check == "failover"]
+    assert finding.level == level and text in finding.text
 
 
 def test_an_old_redis_is_a_problem():

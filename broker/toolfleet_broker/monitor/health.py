@@ -5,7 +5,11 @@ from typing import Literal
 import msgspec
 
 from toolfleet_broker.ledger import Ledger
+from toolfleet_broker.ledger.greeting import ServerFacts
+from toolfleet_broker.ledger.server import Memory
 from toolfleet_broker.monitor.fleet_status import read_overview
+
+_MAY_FORGET = "may lose accepted batches, and end waiting calls that may not repeat as lost"
 
 
 class Finding(msgspec.Struct):
@@ -16,12 +20,17 @@ class Finding(msgspec.Struct):
 
 async def check_redis(ledger: Ledger) -> list[Finding]:
     """What the server does not say of itself is unchecked. A problem stops a worker from starting."""
-    info = await ledger.server.info()
+    info, facts = await ledger.server.info(), await ledger.server.facts()
+    version = _version(info, ledger.address.clustered)
+    if version.level == "problem":
+        return [version]  # It can't run the scripts that the other checks need.
     return [
-        _version(info, ledger.address.clustered),
+        version,
         _eviction(info.get("maxmemory_policy")),
-        await _persistence(ledger, info),
-        *_memory(info),
+        _memory(await ledger.server.memory()),
+        _repeats(facts),
+        _persistence(facts, is_known="aof_enabled" in info),
+        _failover(facts, ledger.address.clustered or ledger.address.url.sentinel),
     ]
 
 
@@ -47,27 +56,51 @@ def _eviction(policy: str | None) -> Finding:
     return Finding("eviction", "ok", policy)
 
 
-async def _persistence(ledger: Ledger, info: dict[str, str]) -> Finding:
-    if "aof_enabled" not in info:
-        text = "persistence is unchecked, as INFO does not give it. Without it, a restart loses batches"
-        return Finding("persistence", "warning", text)
-    if info["aof_enabled"] != "1":
-        text = "a restart of Redis loses batches and approvals. Set appendonly yes and appendfsync always"
-        return Finding("persistence", "warning", text)
-    if (mode := await ledger.server.config("appendfsync")) is None:
-        return Finding("persistence", "ok", "append-only; CONFIG is not allowed, so appendfsync is unchecked")
-    if mode != "always":
-        text = f"with appendfsync {mode}, a power cut can forget that a call ran. Set appendfsync always"
-        return Finding("persistence", "warning", text)
-    return Finding("persistence", "ok", "append-only, appendfsync always")
+def _memory(memory: Memory) -> Finding:
+    if not memory.most:
+        return Finding("memory", "ok", "Redis gives no maxmemory, so only its host bounds it")
+    if memory.is_full:
+        return Finding("memory", "warning", memory.explain())
+    used = f"{memory.used / memory.most:.0%} of maxmemory is used"
+    if memory.used > 0.9 * memory.most:
+        advice = "submits are refused when it is full. Raise maxmemory or shorten TOOLFLEET_BATCH_RETENTION"
+        return Finding("memory", "warning", f"{used}, and {advice}")
+    return Finding("memory", "ok", used)
 
 
-def _memory(info: dict[str, str]) -> list[Finding]:
-    used, most = int(info.get("used_memory", 0)), int(info.get("maxmemory", 0))
-    if not most or used <= 0.9 * most:
-        return []
-    advice = "submits are refused when it is full. Raise maxmemory or shorten TOOLFLEET_BATCH_RETENTION"
-    return [Finding("memory", "warning", f"{used / most:.0%} of maxmemory is used, and {advice}")]
+def _repeats(facts: ServerFacts) -> Finding:
+    if facts.run_id:
+        return Finding("repeats", "ok", "a call that may not repeat never does, whatever Redis forgets")
+    text = (
+        "INFO gives no run_id, so only running workers can notice that Redis has forgotten writes. "
+        "If it does while none runs, a call can run twice. Allow INFO"
+    )
+    return Finding("repeats", "warning", text)
+
+
+def _persistence(facts: ServerFacts, is_known: bool) -> Finding:
+    if facts.fsync == "always":
+        return Finding("persistence", "ok", "append-only, appendfsync always: a crash loses nothing")
+    if not is_known:
+        cause, advice = "persistence is unchecked, as INFO does not give it", "Check it with the provider"
+    elif not facts.has_log:
+        cause, advice = "Redis keeps no log", "Set appendonly yes and appendfsync always"
+    elif facts.fsync is None:
+        cause, advice = "appendfsync is unchecked, as CONFIG is refused", "Allow CONFIG GET"
+    else:
+        cause, advice = f"appendfsync is {facts.fsync}", "Set appendfsync always"
+    return Finding("persistence", "warning", f"{cause}, so a crash {_MAY_FORGET}. {advice}")
+
+
+def _failover(facts: ServerFacts, is_expected: bool) -> Finding:
+    if facts.replicas and facts.can_wait:
+        text = "submits, decisions and starts that may not repeat wait for its replicas, so none is forgotten"
+        return Finding("failover", "ok", text)
+    if not facts.can_wait and (facts.replicas or is_expected):
+        return Finding("failover", "warning", f"WAIT or INFO is refused, so a failover {_MAY_FORGET}")
+    if is_expected:
+        return Finding("failover", "warning", "the primary has no replica that answers. Add one")
+    return Finding("failover", "ok", "no replica is seen, so the fleet stops while this server is down")
 
 
 async def check_fleet(ledger: Ledger) -> list[Finding]:

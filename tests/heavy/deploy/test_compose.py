@@ -123,7 +123,8 @@ def test_a_paused_batch_outlives_a_crash_of_redis_and_health_checks_tell_the_tru
     assert stack.is_healthy("worker") and stack.is_healthy("gateway")
     findings = json.loads(stack.exec("worker", "toolfleet", "doctor", "--json").stdout)
     assert {finding["level"] for finding in findings} == {"ok"}
-    assert {"noeviction", "append-only, appendfsync always", "2 running"} <= {f["text"] for f in findings}
+    texts = {finding["text"].partition(":")[0] for finding in findings}
+    assert {"noeviction", "append-only, appendfsync always", "2 running"} <= texts
     limit = stack.exec("redis", "redis-cli", "-p", stack.redis_port, "config", "get", "maxmemory")
     assert limit.stdout.split() == ["maxmemory", str(1 << 30)]
     anonymous = ["env", "-u", "REDISCLI_AUTH", "redis-cli", "-p", stack.redis_port]
