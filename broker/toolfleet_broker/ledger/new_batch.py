@@ -49,15 +49,6 @@ class Caller(Record):
     index: str
 
 
-class KeepAlive(Record):
-    """The keys of a Celery chord that waits for a batch, and how often to save them from expiry, in ms."""
-
-    keys: list[str]
-    every: int
-    db: int
-    own_db: int
-
-
 class NewBatch(Struct, frozen=True):
     """Times are in ms."""
 
@@ -78,7 +69,6 @@ class NewBatch(Struct, frozen=True):
     """Each follow-up's arguments, by its name."""
     reply: str | None = None
     """The follow-up that answers a Celery task. An earlier batch with the same key gets it too."""
-    keepalive: KeepAlive | None = None
 
     def heads(self) -> list[CallHead]:
         return [CallHead(call.id, call.name, call.kind) for call in self.calls]
@@ -190,19 +180,17 @@ def _batch_fields(batch: NewBatch, watcher: str | None) -> list[Argument]:
         fields += ("followups", encode(list(batch.followups)))
         for name, arguments in batch.followups.items():
             fields += (f"followup:{name}", followup_call(arguments))
-    if batch.keepalive:
-        fields += ("keepalive", encode(batch.keepalive))
     return fields
 
 
 def _split(calls: list[ToolCall], indexes: list[int]) -> list[Indexes]:
     """One tool's calls as a chain of lists, each named after its first call."""
     parts, size = [Indexes([])], 0
+    listed = parts[-1].indexes
     for index in indexes:
-        if len(parts[-1].indexes) == ENTRY_CALLS or size >= ENTRY_BYTES:
-            parts[-1].next = str(index)
-            parts.append(Indexes([]))
-            size = 0
-        parts[-1].indexes.append(str(index))
+        if size >= ENTRY_BYTES or len(listed) == ENTRY_CALLS:
+            parts[-1].next, listed, size = str(index), [], 0
+            parts.append(Indexes(listed))
+        listed.append(str(index))
         size += len(calls[index].arguments)
     return parts

@@ -16,7 +16,7 @@ from toolfleet_registry.context import Progress
 from toolfleet_registry.tools.digests import Uniqueness
 
 # What one script should apply.
-_MOST_CALLS = 500
+_MOST_CALLS = 512
 _MOST_BYTES = 1 << 20
 _PAUSE_BYTES = _MOST_BYTES // 100
 """What a pause counts as, beside its arguments, since it costs Redis many times what a result does."""

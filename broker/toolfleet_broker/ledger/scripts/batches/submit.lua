@@ -103,7 +103,6 @@ local function store(step, plan, key_retention)
     redis.call('HSET', hash, 'deadline', step.now + plan.deadline)
     require('timers').set('deadline', id, step.now + plan.deadline)
   end
-  if plan.reply then require('followups').keep_chord_alive(step, id) end
   -- Results that the producer gave itself are among the fields. If that is all of them, the batch is done.
   if plan.unsettled == 0 then require('settling').finish(step, batches.load(id)) end
   if plan.caller then adopt(step, id, plan.caller) end

@@ -14,25 +14,27 @@ batches.OWNERS = steps.PREFIX .. 'owners'
 -- The batches that take much memory, scored by their bytes.
 batches.LARGE, batches.LARGE_BYTES = steps.PREFIX .. 'large-batches', 65536
 
-local FIELDS = {
-  'calls', 'settled', 'chunks', 'bytes', 'turn', 'cancelled', 'deadline', 'watchers', 'streams', 'retention',
-  'followups', 'parent', 'owner', 'identity', 'key', 'expires', 'has_unique', 'has_witnessed', 'has_revoked',
-}
-
 function batches.key(id)
   return BATCH .. id
 end
 
 -- The batch's small fields by name, with its `id` and its Redis key as `hash`. Nil if there is no such batch.
+-- Every claim and every report comes here, and Lua builds a table fastest when it is written out whole.
 function batches.load(id)
-  local batch = hashes.get(BATCH .. id, FIELDS)
-  if not batch.calls then return nil end
-  batch.id, batch.hash, batch.calls = id, BATCH .. id, tonumber(batch.calls)
-  batch.settled, batch.chunks = tonumber(batch.settled or 0), tonumber(batch.chunks or 0)
-  batch.bytes, batch.retention = tonumber(batch.bytes or 0), tonumber(batch.retention)
-  batch.turn, batch.deadline = tonumber(batch.turn or 0), batch.deadline and tonumber(batch.deadline)
-  batch.expires = batch.expires and tonumber(batch.expires)
-  return batch
+  local hash = BATCH .. id
+  local calls, settled, chunks, bytes, turn, retention, deadline, expires, cancelled, watchers, streams, followups,
+    parent, owner, identity, key, has_unique, has_witnessed, has_revoked = unpack(redis.call('HMGET', hash,
+    'calls', 'settled', 'chunks', 'bytes', 'turn', 'retention', 'deadline', 'expires', 'cancelled', 'watchers',
+    'streams', 'followups', 'parent', 'owner', 'identity', 'key', 'has_unique', 'has_witnessed', 'has_revoked'))
+  return calls and {
+    id = id, hash = hash, calls = tonumber(calls), settled = settled and tonumber(settled) or 0,
+    chunks = chunks and tonumber(chunks) or 0, bytes = bytes and tonumber(bytes) or 0,
+    turn = turn and tonumber(turn) or 0, retention = tonumber(retention),
+    deadline = deadline and tonumber(deadline), expires = expires and tonumber(expires),
+    cancelled = cancelled, watchers = watchers, streams = streams, followups = followups, parent = parent,
+    owner = owner, identity = identity, key = key, has_unique = has_unique, has_witnessed = has_witnessed,
+    has_revoked = has_revoked,
+  } or nil
 end
 
 -- The same, but nil also for a batch whose retention has ended, and that no step has removed yet.

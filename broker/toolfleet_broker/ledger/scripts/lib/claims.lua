@@ -19,10 +19,12 @@ local turns = require('turns')
 local claims = {}
 
 -- A slice is small enough that producers, Redis and runners each work on a different one at a time.
-local MOST_CALLS, MOST_CLAIMS, MOST_BYTES = 256, 16, 1048576
+local MOST_CALLS, MOST_CLAIMS, MOST_BYTES = 448, 16, 1048576
 -- What is left of a large batch goes behind the next few arrivals, so that it does not starve them.
 local SMALL_BATCH, TURNS_BEHIND = 8, 16
-local LANES_A_PAGE = 32
+-- A slice goes on taking from a batch that has more calls left than this, which saves round trips.
+local HUGE_BATCH = 1000
+local LANES_A_PAGE, MOST_UNDER_A_LIMIT = 32, 256
 -- A follow-up brings along results up to this size, which saves it a round trip.
 local SMALL_RESULTS = 4096
 
@@ -88,7 +90,7 @@ local function find_entries(request, rules, open, floor)
   for _, lane in ipairs(open) do
     local rule = rules[lane]
     -- Under a limit, entries may be set aside rather than taken, so more of them are looked at.
-    local most = rule.limit and MOST_CALLS or math.min(MOST_CLAIMS, room_in_slice(request.free, rule))
+    local most = rule.limit and MOST_UNDER_A_LIMIT or math.min(MOST_CLAIMS, room_in_slice(request.free, rule))
     local least = floor and not rule.idempotent and (floor == math.huge and '+inf' or floor) or '-inf'
     for _, queued in ipairs(lanes.entries(lane, least, '+inf', hashes.digits(math.ceil(most / #open)))) do
       queued.entry = cjson.decode(queued.encoded)
@@ -116,15 +118,22 @@ local function split_entry(step, batch, queued, entry, count)
   return {unpack(indexes, 1, count)}
 end
 
-local function record_claim(step, request, slice, taken)
-  local batch, rule, indexes = taken.batch, taken.rule, taken.indexes
-  local claim = cjson.encode({
+-- All claims of one step on one lane and bucket read the same.
+local function encode_claim(step, request, slice, taken)
+  local rule, name = taken.rule, taken.bucket and taken.lane .. ' ' .. taken.bucket or taken.lane
+  slice.encoded[name] = slice.encoded[name] or cjson.encode({
     state = rule.asks_to_begin and 'claimed' or 'running', runner = request.runner, exchange = request.number,
     since = step.stamp, lane = taken.lane, bucket = taken.bucket, idempotent = rule.idempotent, retries = rule.retries,
   })
-  local names, states, stored = batches.fields(batch.id .. ':', indexes), {}, slice.stored
+  return slice.encoded[name]
+end
+
+local function record_claim(step, request, slice, taken)
+  local batch, rule, indexes = taken.batch, taken.rule, taken.indexes
+  local claim, names = encode_claim(step, request, slice, taken), batches.fields(batch.id .. ':', indexes)
+  local states, stored, before = {}, slice.stored, 2 * slice.calls
   for position = 1, #indexes do
-    stored[#stored + 1], stored[#stored + 2] = names[position], claim
+    stored[before + 2 * position - 1], stored[before + 2 * position] = names[position], claim
     states[2 * position - 1], states[2 * position] = 'state:' .. indexes[position], claim
   end
   redis.call('HSET', batch.hash, unpack(states))
@@ -165,7 +174,7 @@ local function take(step, request, slice, queued, batch)
   if not batch or batch.cancelled or batches.is_past_deadline(step, batch) then
     return lanes.count(step, queued.lane, -entry.left)
   end
-  local taken = {batch = batch, lane = queued.lane, rule = rule, resumed = entry.resumed}
+  local taken = {batch = batch, lane = queued.lane, rule = rule, resumed = entry.resumed, indexes = entry.indexes}
   local count = math.min(#entry.indexes, room_in_slice(request.free, rule))
   if rule.limit then
     local limits = require('limits')
@@ -187,34 +196,45 @@ local function is_full(slice)
   return slice.calls >= MOST_CALLS or #slice.claims >= MOST_CLAIMS or slice.bytes >= MOST_BYTES
 end
 
+-- Goes once through the oldest entries. Returns whether a huge batch gave calls, and has more.
+local function take_entries(step, request, slice, open)
+  local used, is_huge = {}, false
+  for _, queued in ipairs(find_entries(request, slice.rules, open, slice.starts.floor)) do
+    if is_full(slice) then break end
+    local rule, lane = slice.rules[queued.lane], queued.lane
+    if room_in_slice(request.free, rule) > 0 then
+      local batch, before = batches.load(queued.entry.batch), slice.calls
+      if rule.idempotent or not (batch and starts.must_wait(slice.starts, batch)) then
+        used[lane] = used[lane] or {}
+        used[lane][#used[lane] + 1], slice.has_moved = queued.encoded, true
+        take(step, request, slice, queued, batch)
+        is_huge = is_huge or (slice.calls > before and queued.entry.left > HUGE_BATCH)
+      end
+    end
+  end
+  for lane, entries in pairs(used) do lanes.remove(step, lane, entries) end
+  lanes.write(step)
+  return is_huge
+end
+
 -- `request` is an `Exchange` of runners.py, and `record` is from starts.new. Returns {claims, more, left}:
 -- `more` if this runner could take more at once, and `left` if any lane that it serves still has calls.
 function claims.take_slice(step, request, record)
   lanes.write(step)
   local rules, open = find_lanes(request)
-  local slice = {rules = rules, starts = record, claims = {}, stored = {}, buckets = {}, calls = 0, bytes = 0}
-  local used = {}
-  for _, queued in ipairs(find_entries(request, rules, open, record.floor)) do
-    if is_full(slice) then break end
-    local rule = rules[queued.lane]
-    if room_in_slice(request.free, rule) > 0 then
-      local batch = batches.load(queued.entry.batch)
-      if rule.idempotent or not (batch and starts.must_wait(record, batch)) then
-        used[queued.lane] = used[queued.lane] or {}
-        table.insert(used[queued.lane], queued.encoded)
-        take(step, request, slice, queued, batch)
-      end
-    end
-  end
+  local slice = {
+    rules = rules, starts = record, claims = {}, stored = {}, encoded = {}, buckets = {}, calls = 0, bytes = 0,
+  }
+  local goes_on = #open > 0
+  while goes_on do goes_on = take_entries(step, request, slice, open) and not is_full(slice) end
   if #slice.stored > 0 then redis.call('HSET', runners.claims_key(request.runner), unpack(slice.stored)) end
-  for lane, entries in pairs(used) do lanes.remove(step, lane, entries) end
   for bucket in pairs(slice.buckets) do require('limits').unthrottle(step, bucket) end
   lanes.write(step)
   local more, left = #open == MOST_CLAIMS, false
   for lane, rule in pairs(rules) do
     if lanes.has_entries(lane) then more, left = more or room(request.free, rule) > 0, true end
   end
-  return {claims = slice.claims, more = more and next(used) ~= nil, left = left}
+  return {claims = slice.claims, more = more and slice.has_moved, left = left}
 end
 
 return claims

@@ -1,9 +1,11 @@
 -- Redis hashes as Lua tables.
 local hashes = {}
 
+local SMALL = {[0] = '0', '1', '2', '3', '4', '5', '6', '7', '8', '9', '10', '11', '12', '13', '14', '15', '16'}
+
 -- A whole number as text. Redis's own conversion is slow, and may write an exponent.
 function hashes.digits(number)
-  return string.format('%d', number)
+  return SMALL[number] or string.format('%d', number)
 end
 
 -- The fields that `names` lists, by name. An absent one is false.

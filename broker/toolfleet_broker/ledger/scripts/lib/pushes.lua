@@ -1,7 +1,6 @@
 -- Tells waiting clients of their batches. All that one step has for a client goes in one message: a line of
 -- JSON that names each batch and the sizes of its chunks of results, and then those chunks. See pushes.py.
 local steps = require('steps')
-local hashes = require('hashes')
 
 local pushes = {}
 
@@ -19,7 +18,8 @@ end
 
 -- `clients` is a JSON list, or false. `chunks` are all the batch's results, or nil to say only that it changed.
 function pushes.add(step, clients, batch_id, chunks)
-  for _, client in ipairs(hashes.list(clients)) do
+  if not clients then return end
+  for _, client in ipairs(steps.decode_shared(step, clients)) do
     local messages = steps.buffer(step, publish)
     local message = messages[client] or {batches = {}, chunks = {}, bytes = 0}
     local news = {batch = batch_id}

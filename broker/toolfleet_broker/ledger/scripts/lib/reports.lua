@@ -59,9 +59,12 @@ function ACTIONS.begin(step, reported)
   elseif batch.has_unique then
     require('unique').note_begun(batch, reported.index, {})
   end
-  claim.state, claim.since = 'running', step.stamp
-  calls.set_state(batch.id, reported.index, claim)
-  redis.call('HSET', runners.claims_key(reported.runner), calls.name(batch.id, reported.index), cjson.encode(claim))
+  local running = cjson.encode({
+    state = 'running', since = step.stamp, runner = claim.runner, exchange = claim.exchange, lane = claim.lane,
+    bucket = claim.bucket, idempotent = claim.idempotent, retries = claim.retries,
+  })
+  redis.call('HSET', batch.hash, 'state:' .. reported.index, running)
+  redis.call('HSET', runners.claims_key(reported.runner), calls.name(batch.id, reported.index), running)
   return {verdict = 'go'}
 end
 
@@ -82,28 +85,26 @@ local TAKES_BACK = {wait = true, ended = true}
 
 -- The stored claims of all the calls that are reported on, by name, read in one command.
 local function read_claims(runner, list)
-  local names, stored = {}, {}
+  local names, count, stored = {}, 0, {}
   for _, report in ipairs(list) do
     report.names = batches.fields(report.batch .. ':', report.indexes)
-    for _, name in ipairs(report.names) do names[#names + 1] = name end
+    for position = 1, #report.names do names[count + position] = report.names[position] end
+    count = count + #report.names
   end
-  for position, claim in ipairs(redis.call('HMGET', runners.claims_key(runner), unpack(names))) do
-    stored[names[position]] = claim
-  end
+  local claims = redis.call('HMGET', runners.claims_key(runner), unpack(names))
+  for position = 1, count do stored[names[position]] = claims[position] end
   return stored
 end
 
 -- The claim of each of the report's calls, or nil if the report does not pass the fence. Only results share a
 -- report, and their calls may be of several tools.
-local function standing_claims(stored, report)
-  local claims, claim, encoded = {}, nil, nil
-  for position, name in ipairs(report.names) do
-    if not stored[name] then return nil end
-    if stored[name] ~= encoded then
-      encoded, claim = stored[name], cjson.decode(stored[name])
-      if claim.exchange ~= report.exchange then return nil end
-    end
-    claims[position] = claim
+local function standing_claims(step, stored, report)
+  local claims = {}
+  for position = 1, #report.names do
+    local encoded = stored[report.names[position]]
+    if not encoded then return nil end
+    claims[position] = steps.decode_shared(step, encoded)
+    if claims[position].exchange ~= report.exchange then return nil end
   end
   return claims
 end
@@ -154,11 +155,12 @@ function reports.apply(step, runner, list, record)
   if #list == 0 then return {} end
   local stored, ended, answers = read_claims(runner, list), {}, {}
   for _, report in ipairs(list) do
-    local claims = report.kind ~= 'body_ended' and standing_claims(stored, report)
+    local claims = report.kind ~= 'body_ended' and standing_claims(step, stored, report)
     if report.kind == 'body_ended' then end_hung(step, runner, report) end
     local answer = claims and act(step, runner, record, report, claims[1])
     if claims and (ENDS_CLAIM[report.kind] or (answer and TAKES_BACK[answer.verdict])) then
-      for position, name in ipairs(report.names) do
+      for position = 1, #report.names do
+        local name = report.names[position]
         stored[name], ended[#ended + 1] = false, name
         if claims[position].bucket then leave_bucket(step, runner, report, name, claims[position].bucket) end
       end

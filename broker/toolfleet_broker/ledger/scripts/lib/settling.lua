@@ -41,9 +41,9 @@ function settling.orphan_children(step, batch, indexes)
 end
 
 local function drop_calls(batch, indexes, kinds)
-  local fields = {}
-  for _, kind in ipairs(kinds) do
-    for position = 1, #indexes do fields[#fields + 1] = kind .. indexes[position] end
+  local fields, count = {}, #indexes
+  for number = 1, #kinds do
+    for position = 1, count do fields[(number - 1) * count + position] = kinds[number] .. indexes[position] end
   end
   redis.call('HDEL', batch.hash, unpack(fields))
 end

@@ -30,21 +30,30 @@ end
 
 -- A table in which to collect changes, so that many share one command. `flush` gets it as the step ends.
 function steps.buffer(step, flush)
-  if not step.buffers[flush] then
-    step.buffers[flush] = {}
-    step.flushes[#step.flushes + 1] = flush
+  local buffer = step.buffers[flush]
+  if not buffer then
+    buffer = {}
+    step.buffers[flush], step.flushes[#step.flushes + 1] = buffer, flush
   end
-  return step.buffers[flush]
+  return buffer
+end
+
+-- Decodes JSON that a step meets many times over. The caller must not change what it gets.
+function steps.decode_shared(step, json)
+  local decoded = step.decoded[json] or cjson.decode(json)
+  step.decoded[json] = decoded
+  return decoded
 end
 
 -- cjson can't tell an empty list from an empty object, and Redis gives `false` for what is absent.
 -- Both are left out, and Python's records have defaults for them.
+local next, type = next, type
 local function prune(record)
-  for name, value in pairs(record) do
-    if type(value) == 'table' then
-      if next(value) == nil then record[name] = nil else prune(value) end
-    elseif value == false then
+  for name, value in next, record do
+    if value == false then
       record[name] = nil
+    elseif type(value) == 'table' and type(value[1]) ~= 'string' then
+      if next(value) == nil then record[name] = nil else prune(value) end
     end
   end
   return record
@@ -57,7 +66,9 @@ local function run(main, writes)
   local clock = redis.call('TIME')
   -- Lua turns a number into text slowly, so the time is kept in both forms.
   local stamp = clock[1] .. string.sub('00000' .. clock[2], -6, -4)
-  local step = {now = tonumber(stamp), stamp = stamp, effort = EFFORT, output = {''}, buffers = {}, flushes = {}}
+  local step = {
+    now = tonumber(stamp), stamp = stamp, effort = EFFORT, output = {''}, buffers = {}, flushes = {}, decoded = {},
+  }
   local reply = main(step, cjson.decode(ARGV[1])) or {}
   for _, flush in ipairs(step.flushes) do
     local buffer = step.buffers[flush]
