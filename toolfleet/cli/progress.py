@@ -12,7 +12,9 @@ if TYPE_CHECKING:
     from rich.console import RenderableType
 
     from toolfleet_broker.client.sync import Batch
-    from toolfleet_broker.monitor.batch_status import BatchStatus
+    from toolfleet_broker.monitor.batch_status import BatchStatus, CallStatus
+    from toolfleet_broker.monitor.calls import Call
+    from toolfleet_broker.monitor.timeline import Span
     from toolfleet_registry.results import Results
 
 _MOST_LIVE_ROWS = 20
@@ -56,10 +58,27 @@ def _view(status: "BatchStatus") -> "RenderableType":
     calls = (
         status.calls if len(status.calls) <= _MOST_LIVE_ROWS else [c for c in status.calls if not c.result]
     )
-    rows = [(call.index, call.name, state(call.state), call.approval_id) for call in calls[:_MOST_LIVE_ROWS]]
+    rows = [
+        (call.index, call.name, state(call.state), describe_wait(call)) for call in calls[:_MOST_LIVE_ROWS]
+    ]
     settled = sum(call.result is not None for call in status.calls)
     summary = Text(printable(f"{settled} of {len(status.calls)} done; {status.reason}"), "dim")
     return Group(table(("#", "tool", "state", ""), rows), summary)
+
+
+def describe_wait(call: "CallStatus | Call") -> str:
+    """An unfinished call's latest progress, or its approval."""
+    if not (progress := call.progress):
+        return f"approval {call.approval_id}" if call.approval_id else ""
+    amounts = "/".join(f"{amount:.10g}" for amount in (progress.done, progress.total) if amount is not None)
+    return brief(f"{amounts if progress.done is not None else ''} {progress.message}".strip())
+
+
+def describe_timeline(spans: "list[Span]", now: float) -> str:
+    """`now` is by Redis's clock, as the spans are."""
+    return ", ".join(
+        f"{span.kind.replace('_', '-')} {duration(max(0, (span.end or now) - span.start))}" for span in spans
+    )
 
 
 def print_results(results: "Results") -> None:

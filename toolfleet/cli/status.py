@@ -3,6 +3,7 @@
 import socket
 import sys
 import time
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from toolfleet_broker.monitor.health import Finding
 
 _MOST_IDLE_TOOLS = 20
+_MOST_DEAD_WORKERS = 5
 
 
 def status(
@@ -48,26 +50,48 @@ def status(
 
 def _view(now: "FleetStatus") -> "RenderableType":
     from rich.console import Group
+    from rich.text import Text
 
     workers = [(w.name, ", ".join(w.queues), w.tools, f"{w.running}/{w.concurrency}") for w in now.workers]
     queues = [
-        (q.name, q.depth, duration(q.age or None), q.workers, ", ".join(q.unserved)) for q in now.queues
+        (q.name, q.depth, duration(q.age or None), q.retrying, q.workers, ", ".join(q.unserved))
+        for q in now.queues
     ]
     shown = [
-        tool for tool in now.tools if tool.attempts or tool.waiting or len(now.tools) <= _MOST_IDLE_TOOLS
+        tool
+        for tool in now.tools
+        if tool.attempts or tool.errors or tool.waiting or tool.retrying or len(now.tools) <= _MOST_IDLE_TOOLS
     ]
     tools = [
-        (t.name, t.waiting, f"{t.per_second:.2f}", t.errors, duration(t.p50), duration(t.p99)) for t in shown
+        (t.name, t.waiting, t.retrying, f"{t.per_second:.2f}", t.errors, duration(t.p50), duration(t.p99))
+        for t in shown
     ]
     approvals = _some(now.pending_approvals, "pending approval")
     return Group(
-        f"{now.namespace}: {_some(len(now.workers), 'worker')}, {approvals}\n",
+        f"{now.namespace}: {_some(len(now.workers), 'worker')}, {approvals}",
+        *(Text(printable(warning), "yellow") for warning in _warnings(now)),
+        "",
         table(("worker", "queues", "tools", "running"), workers),
         "",
-        table(("queue", "waiting", "age", "workers", "unserved tools"), queues),
+        table(("queue", "waiting", "age", "retrying", "workers", "unserved tools"), queues),
         "",
-        table(("tool (last minute)", "waiting", "per second", "errors", "p50 ≤", "p99 ≤"), tools),
+        table(("tool (last minute)", "waiting", "retrying", "per second", "errors", "p50 ≤", "p99 ≤"), tools),
     )
+
+
+def _warnings(now: "FleetStatus") -> Iterator[str]:
+    if now.held_back:
+        yield now.held_back
+    if now.lost_calls:
+        yield f"{_some(now.lost_calls, 'lost call')} to deal with: toolfleet calls list --status lost"
+    for tool in now.tools:
+        if tool.paused:
+            yield f"{tool.name} was paused by {tool.paused.by} {duration(now.now - tool.paused.at)} ago"
+    for worker in now.workers:
+        if worker.trouble:
+            yield f"{worker.name} can't work: {worker.trouble}"
+    for dead in now.dead_workers[:_MOST_DEAD_WORKERS]:
+        yield f"{dead.name} died {duration(now.now - dead.died_at)} ago, and lost {_some(dead.lost, 'call')}"
 
 
 def _some(count: int, noun: str) -> str:

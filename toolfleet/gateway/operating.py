@@ -6,8 +6,7 @@ from typing import Annotated, cast
 import msgspec
 from msgspec import Meta, Struct, structs
 
-from toolfleet.gateway.batches import Text
-from toolfleet.gateway.operation import Operations, Request
+from toolfleet.gateway.operation import Operations, Request, Text
 from toolfleet.gateway.problems import Refusal
 from toolfleet_broker.client.erasure import Erasure
 from toolfleet_broker.client.operations import MAX_NOTE_LENGTH

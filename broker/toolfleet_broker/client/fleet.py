@@ -44,11 +44,7 @@ class AsyncFleet(AsyncOperations):
 
     async def submit(self, calls: Any, **options: Unpack[BatchOptions]) -> AsyncBatch:
         """Store a batch and return at once. From here on, every call gets a result."""
-        return await (await self.prepare(calls, options)).store()
-
-    def batch(self, id: str) -> AsyncBatch:
-        """A handle on a batch that any process submitted."""
-        return AsyncBatch(self.settings, id)
+        return self.batch((await (await self.prepare(calls, options)).store()).id)
 
     def signature(self, call: Any, *, app: Any = None, **options: Unpack[BatchOptions]) -> Any:
         """One call as a Celery signature, whose result is a dict. `app` defaults to Celery's current app."""

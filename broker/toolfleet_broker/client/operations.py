@@ -5,6 +5,7 @@ from collections.abc import AsyncGenerator
 from typing import NamedTuple, Unpack
 
 from toolfleet_broker.client import erasure, replays
+from toolfleet_broker.client.approvals import AsyncApprovals
 from toolfleet_broker.client.batch import AsyncBatch
 from toolfleet_broker.client.connections import client_for
 from toolfleet_broker.client.options import check_text
@@ -35,11 +36,16 @@ class AsyncOperations:
     """`by` names who acts, for the record."""
 
     settings: Settings
+    approvals: AsyncApprovals
 
     @property
     def ledger(self) -> Ledger:
         """The running loop's."""
         return client_for(self.settings).ledger
+
+    def batch(self, id: str) -> AsyncBatch:
+        """A handle on a batch that any process submitted."""
+        return AsyncBatch(self.settings, id, self.approvals)
 
     async def calls(
         self, *, limit: int = 100, after: str | None = None, **filters: Unpack[CallFilter]
@@ -67,9 +73,7 @@ class AsyncOperations:
         """
         _check_call(batch_id, index)
         _check_by(by)
-        return AsyncBatch(
-            self.settings, await replays.replay(self.ledger, batch_id, index, by, confirm is True)
-        )
+        return self.batch(await replays.replay(self.ledger, batch_id, index, by, confirm is True))
 
     async def resolve(self, batch_id: str, index: int, *, by: str, note: str = "") -> Call:
         """Mark a failed call as dealt with. The first mark stands."""
@@ -102,7 +106,7 @@ class AsyncOperations:
     async def cancel_batch(self, batch_id: str, *, by: str) -> None:
         """As `batch.cancel()`, and recorded as an operator's action."""
         _check_by(by)
-        batch = AsyncBatch(self.settings, batch_id)
+        batch = self.batch(batch_id)
         if not (await batch.summary()).done:
             await self.ledger.operations.record("batch.cancelled", by=by, batch_id=batch_id)
             await batch.cancel()

@@ -73,15 +73,15 @@ class Fleet:
 
     def submit(self, calls: Any, **options: Unpack[BatchOptions]) -> Batch:
         """Store a batch and return at once. From here on, every call gets a result."""
-        return Batch(wait_for(self.aio.submit(calls, **options)))
+        return self.batch(wait_for(self.aio.submit(calls, **options)).id)
 
     def batch(self, id: str) -> Batch:
         """A handle on a batch that any process submitted."""
-        return Batch(self.aio.batch(id))
+        return Batch(AsyncBatch(self.settings, id, self.approvals))
 
     def replay(self, batch_id: str, index: int, *, by: str, confirm: bool = False) -> Batch:
         """Run a failed call again. Asking again gives the same batch. See `AsyncFleet.replay`."""
-        return Batch(wait_for(self.aio.replay(batch_id, index, by=by, confirm=confirm)))
+        return self.batch(wait_for(self.aio.replay(batch_id, index, by=by, confirm=confirm)).id)
 
     def __enter__(self) -> Self:
         return self

@@ -69,6 +69,8 @@ class Snapshot(Record):
     retrying: dict[str, int] = field(default_factory=dict)
     """Each tool's calls in a back-off."""
     paused: dict[str, Paused] = field(default_factory=dict)
+    in_inquiry: bool = False
+    lacks_replica: bool = False
     dead: Sequence[DeadRunner] = ()
     failures: FailureTotals = field(default_factory=FailureTotals)
 

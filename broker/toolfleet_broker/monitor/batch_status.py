@@ -2,10 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from functools import cached_property
 from typing import Any
 
 import msgspec
 
+from toolfleet_broker.client.approval import Approval
 from toolfleet_broker.client.reader import Reader
 from toolfleet_broker.ledger import Ledger
 from toolfleet_broker.ledger.batches import Standing
@@ -41,7 +43,7 @@ class CallStatus(msgspec.Struct):
     """The name of the one that is running it."""
 
 
-class BatchStatus(msgspec.Struct):
+class BatchStatus(msgspec.Struct, dict=True):
     id: str
     done: bool
     counts: dict[str, int]
@@ -54,6 +56,11 @@ class BatchStatus(msgspec.Struct):
     now: float
     """Redis's clock, on which all these times are."""
 
+    @cached_property
+    def approvals(self) -> list[Approval]:
+        """Those that its calls wait for. No field, since over HTTP not every token may see them."""
+        return []
+
     @property
     def blocked(self) -> bool:
         """Whether the batch is done, or all that is left of it waits for a person."""
@@ -61,10 +68,11 @@ class BatchStatus(msgspec.Struct):
 
     def to_dict(self) -> dict[str, Any]:
         plain: dict[str, Any] = msgspec.to_builtins(self)
-        return plain
+        return plain | {"approvals": [approval.to_dict() for approval in self.approvals]}
 
 
-async def read_status(ledger: Ledger, batch_id: str) -> BatchStatus:
+async def read_status(ledger: Ledger, batch_id: str, approvals: Any) -> BatchStatus:
+    """`approvals` is the `fleet.approvals` through which the status's own are decided."""
     polled = await ledger.batches.poll()  # With no worker up, nothing else would have a deadline take effect.
     reader = Reader(ledger, batch_id)
     settled = await reader.read()
@@ -80,7 +88,7 @@ async def read_status(ledger: Ledger, batch_id: str) -> BatchStatus:
     looked_up = await look_up(ledger, facts.values())
     calls = [describe(head, index, facts[index], looked_up) for index in range(len(head.calls))]
     counts = dict(Counter(call.state for call in calls))
-    return BatchStatus(
+    status = BatchStatus(
         id=batch_id,
         done=reader.done,
         counts=counts,
@@ -91,6 +99,9 @@ async def read_status(ledger: Ledger, batch_id: str) -> BatchStatus:
         calls=calls,
         now=polled.now / 1000,
     )
+    awaited = await ledger.approvals.read_all([call.approval_id for call in calls if call.approval_id])
+    status.approvals.extend(Approval.of(stored, approvals) for stored in awaited)
+    return status
 
 
 async def look_up(ledger: Ledger, facts: Iterable[Result | Standing]) -> LookedUp:
@@ -126,9 +137,9 @@ def describe(head: Head, index: int, facts: Result | Standing, looked_up: Looked
 async def _reason(ledger: Ledger, calls: list[CallStatus], counts: dict[str, int]) -> str:
     reasons: list[str] = []
     if queued := Counter(call.name for call in calls if call.state == "queued"):
-        fleet = await read_overview(ledger)
+        fleet, memory = await read_overview(ledger), await ledger.server.memory()
         own_names = stand_ins(fleet.catalog)
-        whys = {name: fleet.why_queued(own_names.get(name, name)) for name in sorted(queued)}
+        whys = {name: fleet.why_queued(own_names.get(name, name), memory) for name in sorted(queued)}
         reasons += [*dict.fromkeys(filter(None, whys.values()))][:_MOST_REASONS]
         if in_turn := sum(count for name, count in queued.items() if not whys[name]):
             reasons.append(f"{in_turn} {IN_TURN}")

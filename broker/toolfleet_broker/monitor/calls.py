@@ -12,7 +12,7 @@ from toolfleet_broker.ledger.results import Head, Result
 from toolfleet_broker.ledger.search import CallRecords, StoredCalls
 from toolfleet_broker.ledger.search import Resolution as Resolution
 from toolfleet_broker.monitor.batch_status import IN_TURN, describe, look_up
-from toolfleet_broker.monitor.fleet_status import Overview, read_overview
+from toolfleet_broker.monitor.fleet_status import read_overview
 from toolfleet_broker.monitor.masking import mask_secrets
 from toolfleet_broker.monitor.timeline import Span, approval_ids
 from toolfleet_registry.context import Progress
@@ -113,13 +113,10 @@ async def _results(ledger: Ledger, batch_id: str, stored: StoredCalls) -> dict[i
 async def present(ledger: Ledger, loaded: Sequence[Loaded]) -> list[Call]:
     looked_up = await look_up(ledger, [each.facts for each in loaded])
     schemas = await ledger.catalog.schemas(list({each.records.tool for each in loaded if each.records.call}))
-    fleet: Overview | None = None
+    reasons = await _why_queued(ledger, loaded)
     calls = []
     for head, place, _, records, facts in loaded:
-        status, reason = describe(head, records.index, facts, looked_up), None
-        if status.state == "queued":
-            fleet = fleet or await read_overview(ledger)
-            reason = fleet.why_queued(records.tool) or IN_TURN
+        status = describe(head, records.index, facts, looked_up)
         call = Call(
             batch_id=head.id,
             index=records.index,
@@ -136,7 +133,7 @@ async def present(ledger: Ledger, loaded: Sequence[Loaded]) -> list[Call]:
             timeline=status.timeline,
             progress=status.progress,
             approval_id=status.approval_id or next(reversed(approval_ids(facts.log)), None),
-            reason=reason,
+            reason=_reason(facts, reasons.get(records.tool)),
             effect_unknown=isinstance(facts, Result) and is_effect_unknown(facts, records),
             replay_of=head.options.replay_of and CallName(*head.options.replay_of),
             replayed_as=records.replayed,
@@ -145,6 +142,20 @@ async def present(ledger: Ledger, loaded: Sequence[Loaded]) -> list[Call]:
         )
         calls.append(call)
     return calls
+
+
+async def _why_queued(ledger: Ledger, loaded: Sequence[Loaded]) -> dict[str, str]:
+    if not (tools := {each.records.tool for each in loaded if isinstance(each.facts, Standing)}):
+        return {}
+    fleet, memory = await read_overview(ledger), await ledger.server.memory()
+    return {tool: fleet.why_queued(tool, memory) or IN_TURN for tool in tools}
+
+
+def _reason(facts: Result | Standing, if_queued: str | None) -> str | None:
+    state = facts.state.state if isinstance(facts, Standing) else None
+    if state == "awaiting_first":
+        return "it repeats an earlier call, and waits for that one's result"
+    return if_queued if state == "queued" else None
 
 
 def _shown_arguments(records: CallRecords, schema: dict[str, Any] | None) -> dict[str, Any] | None:

@@ -15,6 +15,7 @@ from toolfleet_broker.ledger.monitor import (
     ToolCounts,
 )
 from toolfleet_broker.ledger.records import CatalogEntry
+from toolfleet_broker.ledger.server import Memory
 from toolfleet_broker.monitor.statistics import errors, percentile
 
 
@@ -83,6 +84,9 @@ class FleetStatus(msgspec.Struct):
     lost_calls: int
     """Those that nobody has replayed or dealt with."""
     failures: FailureTotals
+    held_back: str | None
+    """Why workers start fewer calls than they could: Redis is full, lacks a replica, or lost writes."""
+    memory: Memory
     now: float
     """Redis's clock."""
 
@@ -124,13 +128,22 @@ class Overview:
     def queue_of(self, tool: str) -> str:
         return self.catalog[tool].queue if tool in self.catalog else "default"
 
-    def why_queued(self, tool: str) -> str | None:
+    def held_back(self, memory: Memory) -> str | None:
+        if memory.is_full:
+            return memory.explain()
+        if self._snapshot.in_inquiry:
+            return "Redis may have lost writes, so calls that may not repeat wait until that is cleared up"
+        if self._snapshot.lacks_replica:
+            return "a replica of Redis does not answer, so calls that may not repeat wait for it"
+        return None
+
+    def why_queued(self, tool: str, memory: Memory) -> str | None:
         """What keeps a tool's queued calls from starting, if it is more than their turn or its limit."""
         if paused := self.paused.get(tool):
             return f"{tool} was paused by {paused.by}"
         if not self.workers:
             return "no worker is running; start one with `toolfleet worker`"
-        return None if tool in self.served else f"no running worker serves {tool}"
+        return self.held_back(memory) if tool in self.served else f"no running worker serves {tool}"
 
     def _worker(self, runners: list[LiveRunner]) -> WorkerStatus:
         oldest = min(runners, key=lambda runner: runner.since)
@@ -170,7 +183,7 @@ async def read_overview(ledger: Ledger) -> Overview:
 
 
 async def read_fleet_status(ledger: Ledger) -> FleetStatus:
-    fleet = await read_overview(ledger)
+    fleet, memory = await read_overview(ledger), await ledger.server.memory()
     recent, seconds = await ledger.monitor.recent_counts()
     tools = []
     for name, entry in sorted(fleet.catalog.items()):
@@ -200,5 +213,7 @@ async def read_fleet_status(ledger: Ledger) -> FleetStatus:
         dead_workers=fleet.dead_workers,
         lost_calls=fleet.failures.lost,
         failures=fleet.failures,
+        held_back=fleet.held_back(memory),
+        memory=memory,
         now=fleet.now,
     )

@@ -45,6 +45,9 @@ class CallCount(NamedTuple):
     exact: bool
     """False if it stopped at its limit, or can't tell `ok` calls from failures that are no longer kept."""
 
+    def __str__(self) -> str:
+        return f"{self.calls:,} call{'' if self.calls == 1 else 's'}{'' if self.exact else ' (not exact)'}"
+
 
 def select_statuses(status: str | Iterable[str] | None) -> set[str] | None:
     if status is None:

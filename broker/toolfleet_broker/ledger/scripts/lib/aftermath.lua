@@ -97,8 +97,9 @@ function aftermath.of_refusals(step, id)
   local calls = name_calls(batch, page.indexes)
   for position, call in ipairs(batches.values(batch, 'refused:', page.indexes)) do calls[position].call = call end
   redis.call('HDEL', batch.hash, 'refusals:' .. number, unpack(batches.fields('refused:', page.indexes)))
-  local chunk = {number = 1, text = redis.call('HGET', batch.hash, batches.chunk_field(1))}
-  record_failures(step, batch, page.status, calls, chunk)
+  local chunk = {number = page.chunk, text = redis.call('HGET', batch.hash, batches.chunk_field(page.chunk))}
+  local record = page.is_old and failures.keep or record_failures
+  record(step, batch, page.status, calls, chunk)
   step.effort = step.effort - #calls - 2
   if hashes.count(batch.hash, 'refusals', -1) > 0 then timers.set('refusals', id, step.now) end
 end

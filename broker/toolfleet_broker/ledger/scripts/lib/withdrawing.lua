@@ -1,14 +1,15 @@
--- Takes one queued call out of its entry (see lib/lanes.lua), so that a paused or limited tool's depth stays
--- true. Nothing records where that entry is, so it is looked for: from the batch's turn on, in the tool's
--- lanes and among its throttled entries.
+-- Takes cancelled calls out of their entries (see lib/lanes.lua), so that a paused or limited tool's depth stays
+-- true. Nothing records where an entry is, so it is looked for: from the batch's turn on, in the tool's lanes and
+-- among its throttled entries. One that is missed does no harm, and is dropped when it is reached.
 local hashes = require('hashes')
 local lanes = require('lanes')
 local limits = require('limits')
+local pauses = require('pauses')
 local waiting = require('waiting')
 
 local withdrawing = {}
 
-local PAGE = 500
+local PAGE, ENTRIES_AN_EFFORT = 500, 10
 
 local function remove_index(part, index)
   for position, other in ipairs(part.indexes) do
@@ -38,29 +39,6 @@ local function remove_from_entry(batch, entry, index)
   return true
 end
 
-local function from_lane(step, batch, index, queued)
-  local entry = cjson.decode(queued.encoded)
-  if entry.batch ~= batch.id or not remove_from_entry(batch, entry, index) then return false end
-  lanes.remove(step, queued.lane, {queued.encoded})
-  if entry.left > 0 then lanes.put_back(step, queued.lane, queued.turn, cjson.encode(entry)) end
-  lanes.count(step, queued.lane, -1)
-  return true
-end
-
-local function from_bucket(step, batch, index, queued)
-  local throttled = cjson.decode(queued.encoded)
-  local entry, key = cjson.decode(throttled.entry), limits.throttled_key(queued.bucket)
-  if entry.batch ~= batch.id or not remove_from_entry(batch, entry, index) then return false end
-  redis.call('ZREM', key, queued.encoded)
-  if entry.left > 0 then
-    limits.throttle(queued.bucket, {lane = throttled.lane, turn = queued.turn, encoded = cjson.encode(entry)})
-  end
-  lanes.count(step, throttled.lane, -1)
-  waiting.note_throttled(select(2, lanes.split(throttled.lane)), key)
-  limits.unthrottle(step, queued.bucket)
-  return true
-end
-
 local function throttled_entries(bucket, turn)
   local flat = redis.call('ZRANGEBYSCORE', limits.throttled_key(bucket), turn, '+inf', 'WITHSCORES', 'LIMIT', 0, PAGE)
   local found = {}
@@ -70,24 +48,62 @@ local function throttled_entries(bucket, turn)
   return found
 end
 
--- Looks at a page of entries from `turn` on. Returns the turn to go on from, or nil if the call was there or
--- no entries are left. An entry that moved meanwhile is missed, and its call is dropped when it is reached.
-function withdrawing.withdraw(step, batch, index, tool, turn)
-  lanes.write(step)
-  local go_on_from
-  for _, page in ipairs({
-    lanes.entries(lanes.name('call', tool), turn, '+inf', PAGE),
-    lanes.entries(lanes.name('suspect', tool), turn, '+inf', PAGE),
-    throttled_entries(limits.bucket({}, tool), turn),
-    throttled_entries(limits.bucket({per_identity = true}, tool, batch.identity), turn),
-  }) do
-    for _, queued in ipairs(page) do
-      local remove = queued.bucket and from_bucket or from_lane
-      if string.find(queued.encoded, batch.id, 1, true) and remove(step, batch, index, queued) then return nil end
-    end
-    if #page == PAGE then go_on_from = math.min(go_on_from or math.huge, page[PAGE].turn) end
+-- Takes the entry away, and puts back what `change` leaves of it, if that returns true.
+local function rewrite(step, batch, queued, change)
+  local throttled = queued.bucket and cjson.decode(queued.encoded)
+  local lane, entry = (throttled or queued).lane, cjson.decode(throttled and throttled.entry or queued.encoded)
+  local before = entry.left
+  if entry.batch ~= batch.id or not change(entry) then return false end
+  lanes.count(step, lane, entry.left - before)
+  local rest = entry.left > 0 and {lane = lane, turn = queued.turn, encoded = cjson.encode(entry)}
+  if throttled then
+    local key = limits.throttled_key(queued.bucket)
+    redis.call('ZREM', key, queued.encoded)
+    if rest then limits.throttle(queued.bucket, rest) end
+    waiting.note_throttled(select(2, lanes.split(lane)), key)
+    limits.unthrottle(step, queued.bucket)
+  else
+    lanes.remove(step, lane, {queued.encoded})
+    if rest then lanes.put_back(step, lane, rest.turn, rest.encoded) end
   end
-  return go_on_from and hashes.digits(go_on_from)
+  return true
+end
+
+-- Offers `change` each of the batch's entries in a page from `turn` on. Returns whether it changed any, and
+-- the turn of the next page if there is one.
+local function change_page(step, batch, tool, turn, change)
+  local changed, next_turn = false, nil
+  local function look_at(page)
+    for _, queued in ipairs(page) do
+      if string.find(queued.encoded, batch.id, 1, true) and rewrite(step, batch, queued, change) then changed = true end
+    end
+    if #page == PAGE then next_turn = math.min(next_turn or math.huge, page[PAGE].turn) end
+    step.effort = step.effort - #page / ENTRIES_AN_EFFORT
+  end
+  -- Throttled entries come first, since a change there can release others into the lanes.
+  look_at(throttled_entries(limits.bucket({}, tool), turn))
+  look_at(throttled_entries(limits.bucket({per_identity = true}, tool, batch.identity), turn))
+  lanes.write(step)
+  for _, kind in ipairs({'call', 'suspect'}) do look_at(lanes.entries(lanes.name(kind, tool), turn, '+inf', PAGE)) end
+  return changed, next_turn and hashes.digits(next_turn)
+end
+
+-- Returns the turn to go on from, or nil if the call was found or no entries are left.
+function withdrawing.withdraw_call(step, batch, index, tool, turn)
+  local found, next_turn = change_page(step, batch, tool, turn, function(entry)
+    return remove_from_entry(batch, entry, index)
+  end)
+  return not found and next_turn or nil
+end
+
+-- For a cancelled batch. It looks at one page, and only where its entries might not be reached for long.
+function withdrawing.withdraw_batch(step, batch, lane)
+  local tool = select(2, lanes.split(lane))
+  if not (pauses.stops(lane) or waiting.throttled_since(tool)) then return end
+  change_page(step, batch, tool, hashes.digits(batch.turn), function(entry)
+    entry.left = 0
+    return true
+  end)
 end
 
 return withdrawing

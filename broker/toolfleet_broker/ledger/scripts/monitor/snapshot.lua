@@ -12,6 +12,7 @@ local lanes = require('lanes')
 local pauses = require('pauses')
 local pools = require('pools')
 local runners = require('runners')
+local server = require('server')
 local waiting = require('waiting')
 
 local function describe_runners(step)
@@ -50,7 +51,10 @@ return steps.read(function(step)
     local count = waiting.count_back_offs(tool)
     retrying[tool] = count > 0 and count or nil
   end
+  local facts = server.load()
   return {
+    in_inquiry = facts.inquiry and true,
+    lacks_replica = facts.short_at and step.now - facts.short_at < server.OUTAGE_GAP_MS,
     now = step.stamp, runners = live, pools = tools, catalog = entries, lanes = describe_lanes(step),
     pending_approvals = redis.call('ZCARD', approvals.listing_key('pending')), retrying = retrying,
     paused = decoded(pauses.PAUSED), dead = deaths.list(step), failures = hashes.all(failures.TOTALS),

@@ -26,7 +26,7 @@ return steps.write(function(step, request)
   if batch.cancelled or outcome(batch, index).outcome == 'ended' then return outcome(batch, index) end
   local tool = listings.tool_at(cjson.decode(stored.tools), stored.tool_of, index)
   if not calls.state(batch.id, index) then
-    local turn = withdrawing.withdraw(step, batch, index, tool, request.turn or stored.turn)
+    local turn = withdrawing.withdraw_call(step, batch, index, tool, request.turn or stored.turn)
     if turn then return {outcome = 'looking', turn = turn} end
   end
   if not stored['revoked:' .. index] then

@@ -28,7 +28,9 @@ return steps.write(function(step, request)
       cancelling.cancel(step, id, 'cancelled')
       break
     end
-    local kept = failures.forget(step, id)
+    -- A check is no user's batch, and is not counted.
+    local calls = batch and redis.call('HEXISTS', batch.hash, 'tools') == 1 and batch.calls or 0
+    calls = math.max(calls, failures.forget(step, id))
     if batch and not batch.expires then
       redis.call('HSET', batch.hash, 'retention', '0')
       redis.call('HDEL', batch.hash, 'refusals')
@@ -37,7 +39,7 @@ return steps.write(function(step, request)
       retention.forget_batch(step, id)
       listings.set(step, listing, id, false)
     end
-    reply.batches, reply.calls = reply.batches + 1, reply.calls + (batch and batch.calls or kept)
+    reply.batches, reply.calls = reply.batches + math.min(calls, 1), reply.calls + calls
   end
   return reply
 end)

@@ -1,0 +1,114 @@
+import pytest
+
+from tests.processes import wait_until
+from tests.tools import call
+from toolfleet_broker.errors import BatchNotFound
+
+TOOLS = "tests.broker.operations.tools:registry"
+READERS = {
+    "string": lambda client, key: client.get(key),
+    "hash": lambda client, key: client.hgetall(key),
+    "list": lambda client, key: client.lrange(key, 0, -1),
+    "set": lambda client, key: client.smembers(key),
+    "zset": lambda client, key: client.zrange(key, 0, -1),
+    "stream": lambda client, key: client.xrange(key),
+    "none": lambda client, key: None,
+}
+
+
+def keys_holding(client, text):
+    return [
+        key
+        for key in client.scan_iter(count=10_000)
+        if text in f"{key} {READERS[client.type(key)](client, key)}"
+    ]
+
+
+def test_a_paused_tool_starts_on_no_worker_until_it_is_resumed(site):
+    first, fleet = site.worker(runners=1), site.fleet()
+    fleet.pause_tool("send_email", by="desk-1")
+    fleet.pause_tool("send_email", by="desk-2")
+    batch = fleet.submit([call("send_email", to="x"), call("echo")])
+    assert first.stop() == 0
+    site.worker(runners=1)
+    assert fleet.run([call("add", a=1, b=2)])[0].ok
+    wait_until(lambda: batch.status().counts == {"queued": 1, "ok": 1})
+    assert batch.status().reason == fleet.call(batch.id, 0).reason == "send_email was paused by desk-1"
+    assert [(each.name, each.paused.by) for each in fleet.status().tools if each.paused] == [
+        ("send_email", "desk-1")
+    ]
+    assert (site.entries("email"), fleet.status().dead_workers) == ([], [])
+    fleet.resume_tool("send_email", by="desk-2")
+    assert batch.wait(30)[0].ok
+    assert [(each.type, each.by) for each in fleet.events.actions()] == [
+        ("tool.resumed", "desk-2"),
+        ("tool.paused", "desk-1"),
+    ]
+    with pytest.raises(ValueError, match="no worker has advertised"):
+        fleet.pause_tool("sned_email", by="desk-1")
+
+
+def test_a_call_that_was_claimed_before_a_pause_does_not_begin(site):
+    site.worker(TOOLS, runners=1)
+    fleet, gate = site.fleet(), site.folder / "gate"
+    batch = fleet.submit([call("slowly_judged", until=str(gate))])
+    wait_until(lambda: site.entries("judging"))
+    fleet.pause_tool("slowly_judged", by="desk-1")
+    gate.touch()
+    wait_until(lambda: batch.status().counts == {"queued": 1})
+    assert site.entries("ran") == []
+    fleet.resume_tool("slowly_judged", by="desk-1")
+    assert [(each.status, each.attempts) for each in batch.wait(30)] == [("ok", 1)]
+
+
+def test_a_replay_takes_over_its_unique_values_and_an_erasure_leaves_them_taken(site, redis_server):
+    site.worker(TOOLS, runners=1)
+    fleet = site.fleet()
+    first = fleet.run([call("pay_once", order_id="A-1")], identity="customer-1")
+    assert (first[0].status, fleet.call(first.batch_id, 0).effect_unknown) == ("error", True)
+    again = fleet.replay(first.batch_id, 0, by="desk-1", confirm=True).wait(30)[0]
+    assert (again.status, again.duplicate_of) == ("ok", None)
+    assert fleet.run([call("pay_once", order_id="A-1")], identity="customer-1")[0].duplicate_of
+    assert keys_holding(redis_server.client, "paid A-1")
+    fleet.erase("customer-1", by="desk-1")
+    assert keys_holding(redis_server.client, "paid A-1") == []
+    assert fleet.run([call("pay_once", order_id="A-1")], identity="customer-1")[0].status == "invalid"
+    assert len(site.entries("pay")) == 2
+
+
+def test_nothing_of_an_erased_identity_is_left_in_any_key(fleet, served, redis_server, who):
+    mine = {"identity": who, "session_id": f"talk-{who}", "state": {"name": who}}
+    refund, fail = call("refund", order_id=who, amount=500), call("add", a=who)
+    other = fleet.run([call("echo", value="kept"), call("add")], identity="someone-else")
+    for number in range(60):
+        fleet.run([call("echo", value=who)], key=f"{who}-{number}", **mine)
+    failed = fleet.run([fail, call("no_such_tool", name=who)], retention=0.001, **mine)
+    fleet.resolve(failed.batch_id, 0, by="desk-1", note=f"Called {who}")
+    fleet.replay(failed.batch_id, 0, by="desk-1").wait(30)
+    retrying = call("flaky", failures=9, retry_after=600)
+    held = [call("one_each", until=f"never-{who}")] * 2
+    batch = fleet.submit([refund, refund, refund, retrying, *held], retries=1, **mine)
+    wait_until(
+        lambda: batch.status().counts == {"awaiting_approval": 3, "retrying": 1, "running": 1, "queued": 1}
+    )
+    approved, denied, _ = (each.approval_id for each in batch.status().calls[:3])
+    fleet.approvals.approve(approved, by="desk-1", arguments={"order_id": who, "amount": 5})
+    fleet.approvals.deny(denied, by="desk-2", reason=f"{who} is known")
+    fleet.pause_tool("repeat", by="desk-1")
+    fleet.submit([call("repeat", text=who, times=1)] * 450, **mine)
+    assert len(keys_holding(redis_server.client, who)) > 60
+
+    erased = fleet.erase(who, by="desk-3")
+    fleet.resume_tool("repeat", by="desk-1")
+
+    assert keys_holding(redis_server.client, who) == []
+    assert (erased.batches, erased.calls, erased.approvals) == (64, 60 + 2 + 1 + 6 + 450, 3)
+    assert fleet.calls(identity=who) == fleet.calls(session_id=mine["session_id"]) == []
+    with pytest.raises(BatchNotFound):
+        batch.status()
+    wait_until(lambda: served.entries("cancelled"))
+    assert [fleet.approvals.get(each).by for each in (approved, denied)] == ["desk-1", "desk-2"]
+    assert fleet.batch(other.batch_id).wait(1) == other
+    assert fleet.call(other.batch_id, 1).arguments == {}
+    action = fleet.events.actions()[1]
+    assert (action.type, action.by) == ("identity.erased", "desk-3")

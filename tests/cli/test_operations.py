@@ -1,0 +1,36 @@
+import json
+import os
+
+from tests.processes import wait_until
+from tests.tools import call
+
+
+def test_an_operator_finds_replays_cancels_and_erases(served, fleet):
+    who = f"\x1b[2Jcustomer-{os.urandom(4).hex()}"
+    first = fleet.run([call("flaky", failures=9, retry=False), call("strict", until="never")], identity=who)
+    listed = served.cli(
+        "calls", "list", "--identity", who, "--status", "failed", "--since", "1h", "--limit", 1
+    )
+    assert f"{first.batch_id}:1" in listed.stdout
+    assert ("\x1b" not in listed.stdout, "--after" in listed.stderr) == (True, True)
+
+    unasked = served.cli("calls", "replay", "--identity", who)
+    assert (unasked.returncode, "Replay 2 calls?" in unasked.stderr) == (2, True)
+    replayed = served.cli("calls", "replay", "--identity", who, "--yes", "--by", "desk-1")
+    assert (replayed.returncode, replayed.stderr) == (1, "1 done, 1 skipped\n")
+    assert [line[:3] for line in replayed.stdout.splitlines()] == ["1/2", "2/2"]
+    assert served.cli("calls", "replay", f"{first.batch_id}:1").returncode == 5
+    resolved = served.cli("calls", "resolve", f"{first.batch_id}:1", "--note", "By hand", "--by", "desk-2")
+    assert all(text in resolved.stdout for text in ("by desk-2", "By hand", '{"until": "never"}', "unknown"))
+
+    assert served.cli("pause", "repeat", "--by", "desk-3").returncode == 0
+    batch = fleet.submit([call("repeat", text="x", times=1)], identity=who)
+    assert "repeat was paused by desk-3" in served.cli("status").stdout
+    cancelled = served.cli("calls", "cancel", "--tool", "repeat", "--yes", "--json")
+    assert (json.loads(cancelled.stdout)["status"], batch.wait(1)[0].status) == ("cancelled", "cancelled")
+    fleet.resume_tool("repeat", by="desk-3")
+
+    wait_until(lambda: not fleet.calls(identity=who, status="unfinished"))
+    assert json.loads(served.cli("erase", who, "--yes", "--json", "--by", "desk-4").stdout)["calls"] == 4
+    assert served.cli("calls", "show", f"{first.batch_id}:0").returncode == 4
+    assert "identity.erased  by=desk-4" in served.cli("actions", "--limit", 1).stdout
