@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager, suppress
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from toolfleet_broker.client.connections import client_for
 from toolfleet_broker.client.listener import Waiter
@@ -27,10 +27,10 @@ _NO_RESULTS = 2**31
 class AsyncBatch:
     """A handle on a batch. It holds nothing, so any process can make one from the id."""
 
-    def __init__(self, settings: Settings, id: str) -> None:
+    def __init__(self, settings: Settings, id: str, approvals: Any = None) -> None:
         check_text("a batch's id", id)
         self.id = id
-        self._settings = settings
+        self._settings, self._approvals = settings, approvals
 
     def __repr__(self) -> str:
         return f"<Batch {self.id}>"
@@ -98,7 +98,7 @@ class AsyncBatch:
 
     async def status(self) -> BatchStatus:
         """Each call's state and timeline, and why the batch has not ended."""
-        return await read_status(self._ledger, self.id)
+        return await read_status(self._ledger, self.id, self._approvals)
 
     async def summary(self) -> BatchSummary:
         """Its owner and its size. This costs the same however large the batch is."""

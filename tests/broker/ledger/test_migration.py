@@ -59,6 +59,11 @@ def test_everything_opens_and_goes_on_though_the_migration_is_killed_again_and_a
         def results(name):
             return [(each.status, each.value) for each in fleet.batch(stored[name]).wait(60)]
 
+        (invalid,) = fleet.calls(identity="customer-7", status="invalid")
+        assert (invalid.batch_id, invalid.index, invalid.arguments) == (stored["finished"], 1, None)
+        assert [each.batch_id for each in fleet.calls(status="retrying")] == [stored["retrying"]]
+        assert fleet.count_calls(tool="echo", status="queued").calls >= 300
+
         calls = [call("echo", value=2**70), call("nothing")]
         again = fleet.run(calls, key="turn-1", identity="customer-7")
         assert (again.batch_id, again.state) == (stored["finished"], {"seen": 2**70})

@@ -8,6 +8,7 @@ import msgspec
 
 from toolfleet_broker.ledger.migration import format_1_batches as batches
 from toolfleet_broker.ledger.migration.format_1_approvals import convert_approvals
+from toolfleet_broker.ledger.migration.listing import list_batches
 from toolfleet_broker.ledger.migration.migrator import Command, Migrator
 from toolfleet_broker.ledger.records import encode
 
@@ -42,7 +43,9 @@ class FromFormat1:
     async def convert(self, keys: list[str]) -> None:
         """`keys` may be of either format."""
         names = [key.removeprefix(self._key("")) for key in keys]
-        await self._convert_batches([self._key(name) for name in names if name.startswith("batch:")])
+        batch_keys = [self._key(name) for name in names if name.startswith("batch:")]
+        await self._convert_batches(batch_keys)
+        await list_batches(self._redis, batch_keys)
         approvals = [self._key(name) for name in names if name.startswith("approval:")]
         await convert_approvals(self._redis, approvals)
         for name in names:

@@ -56,6 +56,7 @@ local function withdraw(step, batch)
         lanes.count(step, lane, -entry.left)
       end
     end
+    require('withdrawing').withdraw_batch(step, batch, lane)
   end
 end
 
