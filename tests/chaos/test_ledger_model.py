@@ -164,6 +164,8 @@ class Ledger(RuleBasedStateMachine):
     def pass_time(self):
         timers = f"{self.prefix}timers"
         due = self.client.zrange(timers, 0, -1)
+        for approval in self.client.zrange(f"{self.prefix}pending", 0, -1):
+            self.client.hset(f"{self.prefix}approval:{approval}", "expires", 1)
         self.client.zadd(timers, dict.fromkeys(due, 1))
         while self.run(self.ledger.batches.poll()).next_timer == 0:
             pass

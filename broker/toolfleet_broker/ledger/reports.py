@@ -18,9 +18,7 @@ from toolfleet_registry.tools.digests import Uniqueness
 # What one script should apply.
 _MOST_CALLS = 512
 _MOST_BYTES = 1 << 20
-_PAUSE_BYTES = _MOST_BYTES // 100
-"""What a pause counts as, beside its arguments, since it costs Redis many times what a result does."""
-_FAILURE_CALLS = 4
+_FAILURE_CALLS, _PAUSE_CALLS = 4, 10
 """How many more calls a failure counts as, for the work of keeping it."""
 _SMALL_BYTES = 1024
 """A Redis that is far past `maxmemory` still gets results up to this size."""
@@ -170,7 +168,7 @@ class Reports:
 
     def pause(self, call: Claimed, log: AttemptLog, approval: NewApproval) -> None:
         report = Pause(call.batch, [str(call.index)], call.exchange, Text(encode(log)), approval)
-        self._add(report, _PAUSE_BYTES + len(approval.arguments.data))
+        self._add(report, len(approval.arguments.data))
 
     def progress(self, call: Claimed, progress: Progress) -> None:
         call.has_progress = True
@@ -194,6 +192,7 @@ class Reports:
                     count += 0 if report.status == "ok" else _FAILURE_CALLS
                     alike.setdefault(_likeness(report), []).append(report)
                 else:
+                    count += _PAUSE_CALLS if isinstance(report, Pause) else 0
                     reports.append(report)
         self.size -= taken
         # The end of a hung body comes after its call's own end.
@@ -233,4 +232,4 @@ def _likeness(finished: _Finished) -> object:
 def is_large(report: Report) -> bool:
     if isinstance(report, Finish):
         return len(report.results.data) > _SMALL_BYTES * len(report.indexes) + len(report.indexes)
-    return isinstance(report, Pause)
+    return isinstance(report, Pause) and len(report.approval.arguments.data) > _SMALL_BYTES

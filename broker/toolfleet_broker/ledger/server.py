@@ -6,7 +6,7 @@ from functools import partial
 from toolfleet_broker.ledger.greeting import ServerFacts, read_server_facts
 from toolfleet_broker.ledger.store import Store
 from toolfleet_broker.ledger.wire import Record
-from toolfleet_broker.redis.facts import read_config, read_info
+from toolfleet_broker.redis.facts import read_info
 
 
 class LargeBatch(Record):
@@ -69,9 +69,3 @@ class Server:
     async def facts(self) -> ServerFacts:
         read = partial(read_server_facts, settings=self._store.settings)
         return await self._connection.patiently(partial(self._connection.once, read))
-
-    async def config(self, name: str) -> str | None:
-        """A setting of the server. None where CONFIG is refused."""
-        return await self._connection.patiently(
-            partial(self._connection.once, lambda ask: read_config(ask, name))
-        )
