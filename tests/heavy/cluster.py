@@ -82,7 +82,7 @@ class Cluster:
         return None
 
     def move(self, namespace, midway=lambda: None, to=None):
-        """Move the namespace's slot to another primary as redis-cli does, calling `midway` after some keys."""
+        """Move the namespace's slot to another primary as redis-cli does. `midway` runs after some keys."""
         slot, source = slot_of(namespace), self.owner(namespace)
         target = to or next(node for node in self.primaries if node is not source)
         target.cluster("SETSLOT", slot, "IMPORTING", source.id)

@@ -5,7 +5,20 @@ import sys
 
 import typer
 
-from toolfleet.cli import approvals, batch, demo, mcp, run, serve, status, token, tools, worker
+from toolfleet.cli import (
+    approvals,
+    batch,
+    calls,
+    demo,
+    mcp,
+    operating,
+    run,
+    serve,
+    status,
+    token,
+    tools,
+    worker,
+)
 from toolfleet.cli.exits import exit_code_for
 
 app = typer.Typer(
@@ -25,9 +38,14 @@ for command in (
     status.status,
     status.ping,
     status.doctor,
+    operating.pause,
+    operating.resume,
+    operating.erase,
+    operating.events,
+    operating.actions,
 ):
     app.command()(command)
-for group in (approvals.app, batch.app, token.app):
+for group in (approvals.app, batch.app, calls.app, token.app):
     app.add_typer(group)
 
 
