@@ -22,3 +22,12 @@ def test_a_bad_name_or_scope_is_refused(site):
         ran = site.cli("token", "create", name, "--scope", scope)
         assert ran.returncode == 2
         assert told in ran.stderr and "\x1b" not in ran.stderr
+
+
+def test_a_token_has_several_scopes_roles_and_may_delegate(site):
+    site.cli("token", "create", "bot", "--role", "legal", "--role", "finance", "--delegate")
+    site.cli("token", "create", "lead", "--scope", "operate", "--scope", "approve")
+    bot, lead = json.loads(site.cli("token", "list", "--json").stdout)
+    assert (bot["scopes"], bot["roles"], bot["delegate"]) == (["approve"], ["finance", "legal"], True)
+    assert (lead["scope"], lead["scopes"], lead["delegate"]) == ("operate", ["operate", "approve"], False)
+    assert "scope approve" in site.cli("token", "create", "shop", "--scope", "submit", "--delegate").stderr

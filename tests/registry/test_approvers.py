@@ -5,7 +5,7 @@ import pytest
 from pydantic import BaseModel
 
 from tests.tools import call
-from toolfleet import execute_tool_calls, resolve_approval, tool
+from toolfleet import Deny, Pause, execute_tool_calls, resolve_approval, tool
 
 
 async def pauses(name, args):
@@ -75,3 +75,56 @@ async def test_an_approver_is_asked_once_however_many_attempts_follow():
 
     assert await execute_tool_calls([call("shaky")], [shaky]) == ["1.0"]
     assert asked == ["shaky"]
+
+
+@pytest.mark.parametrize("approver", [lambda: True, lambda args: True, lambda a, b, c, d: True, Pause])
+def test_a_function_with_the_wrong_parameters_is_refused_where_it_is_given(approver):
+    with pytest.raises(ValueError, match=r"function of \(name, args\) or \(name, args, ctx\), but"):
+        tool(lambda: None, approver=approver)
+
+
+@pytest.mark.parametrize(
+    ("approver", "told"),
+    [
+        (lambda name, args, context: Deny(context.identity), "user-1"),
+        (lambda name, args, ctx=None: Deny(ctx.identity), "user-1"),
+        (lambda name, args, *, ctx: Deny(ctx.identity), "user-1"),
+        (lambda name, args, most=100: Deny(f"over {most}"), "over 100"),
+        (Deny("closed today"), "closed today"),
+        (lambda name, args: False, "the policy denies it."),
+        (lambda name, args: args["missing"], "the policy failed, so it could not be judged."),
+        (lambda name, args: Pause(approvals=0), "the policy failed, so it could not be judged."),
+        (lambda name, args: None, "the policy failed, so it could not be judged."),
+    ],
+)
+async def test_what_the_model_is_told_of_a_denial(approver, told):
+    gated = tool(lambda: None, name="a", approver=approver)
+    contents = await execute_tool_calls([call("a")], [gated], identity="user-1")
+    assert contents == [f"The call was not approved: {told}"]
+
+
+@pytest.mark.parametrize(
+    "terms",
+    [
+        {"approvals": 0},
+        {"approvals": True},
+        {"roles": [""]},
+        {"roles": None},
+        {"editable": 1},
+        {"expires_in": -1},
+        {"remember": "no"},
+        {"requester": True, "approvals": 2},
+        {"why": 3},
+    ],
+)
+def test_bad_terms_are_refused_by_name(terms):
+    with pytest.raises(ValueError, match=next(iter(terms))):
+        Pause(**terms)
+
+
+def test_two_pauses_give_the_stricter_of_each_term():
+    one = Pause("a", roles="finance", editable=["x", "y"], expires_in=60, remember=True).verdict()
+    other = Pause("b", approvals=3, editable=["y", "z"], expires_in=90, remind_every=5).verdict()
+    strictest = Pause("a; b", roles=["finance"], approvals=3, editable="y", expires_in=60, remind_every=5)
+    assert one & other == strictest.verdict()
+    assert (other & one).terms == strictest.verdict().terms
