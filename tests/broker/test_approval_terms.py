@@ -120,6 +120,7 @@ def test_an_edit_waits_under_its_stricter_terms_and_voids_earlier_votes(fleet, o
     batch, first = ask(fleet, payment(120))
     raised = first.approve(by="desk-1", arguments={"order": "A", "amount": 9000})
     assert (raised.status, raised.terms.approvals, raised.votes[0].void) == ("pending", 2, True)
+    assert (first.why, raised.why) == ("", "Over 5,000")
     with pytest.raises(ApprovalConflict, match="edited after you saw it"):
         first.approve(by="finance-1", **FINANCE)
     raised.approve(by="finance-1", **FINANCE)

@@ -5,7 +5,7 @@ import pytest
 from pydantic import BaseModel
 
 from tests.tools import call
-from toolfleet import Deny, Pause, execute_tool_calls, resolve_approval, tool
+from toolfleet import Deny, Pause, RunContext, execute_tool_calls, resolve_approval, tool
 
 
 async def pauses(name, args):
@@ -99,7 +99,7 @@ def test_a_function_with_the_wrong_parameters_is_refused_where_it_is_given(appro
 )
 async def test_what_the_model_is_told_of_a_denial(approver, told):
     gated = tool(lambda: None, name="a", approver=approver)
-    contents = await execute_tool_calls([call("a")], [gated], identity="user-1")
+    contents = await execute_tool_calls([call("a")], [gated], ctx=RunContext("user-1"))
     assert contents == [f"The call was not approved: {told}"]
 
 

@@ -4,6 +4,7 @@ import re
 from typing import Any, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from toolfleet_broker.client.checks import check
 from toolfleet_broker.client.connections import client_for
@@ -20,6 +21,7 @@ from toolfleet_registry.errors import InvalidCall
 from toolfleet_registry.execution.gate import Grant
 from toolfleet_registry.providers.calls import ToolCall, encode_arguments
 from toolfleet_registry.tools.shown import MASK, Review, replace_at, values_at
+from toolfleet_registry.tools.verdicts import Paused
 
 MAX_EDITS = 20
 _PROBLEM = re.compile(r"(?:^invalid arguments: |; )([^\s:;]+): (.*?)(?=; [^\s:;]+: |$)", re.DOTALL)
@@ -41,13 +43,16 @@ class Proposal(NamedTuple):
             _refuse_fixed(self.changed(stored), old.editable or ())
         if stored.revision >= MAX_EDITS:
             raise InvalidEdit(f"the edit was refused: the call has been edited {MAX_EDITS} times already")
-        terms = old & review.paused.terms
+        request = stored.read_request()
+        paused = Paused(request.why, old) & review.paused
+        terms = paused.terms
         return Edit(
+            request=Text(encode(replace(request, why=paused.why))),
             arguments=Text(encode(review.arguments)),
             secrets=Text(encode(list(dict.fromkeys([*stored.read_secrets(), *review.secrets])))),
             grant=Text(encode(Grant.of(review.digest, review.shown, self.given))),
             terms=encode_terms(terms),
-            facets=Facets.of(stored.tool, stored.read_request(), review.arguments, terms),
+            facets=Facets.of(stored.tool, request, review.arguments, terms),
             ttl=ms(terms.expires_in) if terms.expires_in else None,
         )
 

@@ -27,6 +27,7 @@ class Decider(Record):
 class Edit(Record):
     """Arguments that a worker has judged, with all that changes along with them."""
 
+    request: Text
     arguments: Text
     secrets: Text
     grant: Text

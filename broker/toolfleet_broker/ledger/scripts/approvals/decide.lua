@@ -29,7 +29,7 @@ local function apply_edit(step, approval, edit)
   for _, vote in ipairs(approval.votes) do vote.void = true end
   records.update(approval, {
     revision = approval.revision + 1, terms = edit.terms, edited = steps.text(edit.arguments),
-    secrets = steps.text(edit.secrets), grant = steps.text(edit.grant),
+    secrets = steps.text(edit.secrets), grant = steps.text(edit.grant), request = steps.text(edit.request),
     expires = edit.ttl and math.min(step.now + edit.ttl, tonumber(approval.expires)),
   })
   index.change_facets(approval, edit.facets)

@@ -1,5 +1,6 @@
 -- An approval's hash. Beside the small fields below, it has texts that only Python reads: `request`,
--- `arguments`, `secrets`, `edited`, `grant`, `summary`, and a `vote:<number>` for each vote.
+-- `arguments`, `secrets`, `edited`, `grant`, `summary`, and a `vote:<number>` for each vote. lib/consumers.lua
+-- keeps `offered` there too.
 local steps = require('steps')
 local hashes = require('hashes')
 

@@ -14,6 +14,8 @@ consumers.DECIDERS = 'deciders'
 -- at them once. In the stream they belong to a stand-in consumer.
 consumers.PASSED_ON = steps.PREFIX .. 'approvals-passed-on'
 local STAND_IN, COUNTER = 'passed-on', steps.PREFIX .. 'approval-turn'
+-- A program that polls is a new consumer each time, and may do so for days.
+local MOST_OFFERS_KEPT = 100
 
 function consumers.stream_id(order)
   return hashes.digits(tonumber(order)) .. '-0'
@@ -48,7 +50,15 @@ end
 
 -- Notes that a decider is given the approval as it now stands. Returns false if it has had it before.
 function consumers.note_offer(approval, name)
-  return hashes.add_to_list(records.key(approval.id), 'offered', approval.revision .. ' ' .. name)
+  local key, offer = records.key(approval.id), approval.revision .. ' ' .. name
+  local offers = hashes.list(redis.call('HGET', key, 'offered'))
+  for _, earlier in ipairs(offers) do
+    if earlier == offer then return false end
+  end
+  offers[#offers + 1] = offer
+  if #offers > MOST_OFFERS_KEPT then table.remove(offers, 1) end
+  redis.call('HSET', key, 'offered', cjson.encode(offers))
+  return true
 end
 
 -- The approval is closed, so deciders have no more use for it.
