@@ -9,7 +9,7 @@ from toolfleet_broker.celery.transport import connected_app
 from toolfleet_broker.settings import Settings, SettingsOptions
 from toolfleet_registry.tools.registry import Registry
 from toolfleet_worker.celery.control import RemoteControl
-from toolfleet_worker.celery.pool import CheckOptions, Heartbeats, Pool
+from toolfleet_worker.celery.pool import CheckOptions, Drain, Heartbeats, Pool
 from toolfleet_worker.celery.tasks import register_tool
 
 _UNACKED = ("unacked_key", "unacked_index_key", "unacked_mutex_key")
@@ -46,6 +46,6 @@ def celery_app(tools: Any, url: str | None = None, **settings: Unpack[SettingsOp
     app.events.dispatcher_cls = Heartbeats
     for tool in registry:
         register_tool(app, tool)
-    app.steps["worker"].add(CheckOptions)
+    app.steps["worker"].update([CheckOptions, Drain])
     app.steps["consumer"].add(RemoteControl)
     return app

@@ -30,10 +30,6 @@ def take_over_commands(
     node.handle_message = lambda body, message=None: answers(body.get("method")) and handle(body, message)
 
 
-def is_cold_shutdown() -> bool:
-    return state.should_terminate is not None and state.should_terminate is not False
-
-
 def revoked_ids() -> Any:
     """Celery's bounded set of the task ids that were revoked lately."""
     return state.revoked

@@ -15,7 +15,7 @@ from toolfleet_broker.settings import Settings
 from toolfleet_registry.errors import ToolfleetError
 from toolfleet_registry.execution import django
 from toolfleet_registry.execution.log_records import mark_records
-from toolfleet_worker.celery.internals import is_cold_shutdown, share_current_app
+from toolfleet_worker.celery.internals import share_current_app
 from toolfleet_worker.runner.main import run_in_process, run_separately
 from toolfleet_worker.runner.reloading import can_reload, fork_hazard, reload_as_runner, take_handover
 from toolfleet_worker.runner.worker import Worker
@@ -86,15 +86,11 @@ class Pool(BasePool):  # type: ignore[misc]
         # Celery takes up to a second to stop its consumer, and intake must stop at once.
         self.supervisor.shut_down(warm=how == "Warm")
 
-    def on_stop(self) -> None:
-        self._stop(warm=self._worker.in_process or not is_cold_shutdown())
+    def on_close(self) -> None:
+        self.supervisor.shut_down(warm=True)
 
     def on_terminate(self) -> None:
-        self._stop(warm=False)
-
-    def _stop(self, warm: bool) -> None:
-        self.supervisor.shut_down(warm)
-        self.supervisor.wait()
+        self.supervisor.shut_down(warm=False)
 
     def on_apply(self, *_: Any, **__: Any) -> None:
         raise ToolfleetError(
@@ -143,6 +139,19 @@ class CheckOptions(bootsteps.Step):  # type: ignore[misc]
                 "in place of a time limit, set TOOLFLEET_CALL_TIMEOUT or a tool's timeout"
             )
         worker.pool.supervisor.events.switch.value = bool(worker.task_events)
+
+
+class Drain(bootsteps.StartStopStep):  # type: ignore[misc]
+    """Waits for the runners. The pool can't: Celery stops it inside the handler of a cold shutdown's signal."""
+
+    requires = ("celery.worker.components:Pool",)
+
+    def stop(self, worker: Any) -> None:
+        worker.pool.supervisor.wait()
+
+    def terminate(self, worker: Any) -> None:
+        worker.pool.terminate()
+        self.stop(worker)
 
 
 class Heartbeats(EventDispatcher):  # type: ignore[misc]
