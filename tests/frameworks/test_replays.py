@@ -17,9 +17,11 @@ from tests.frameworks import drivers
 from tests.frameworks.resumable import langgraph_app, openai_app, pydantic_app
 from tests.frameworks.waiting import assert_withdrawn, eventually, next_approval
 from tests.processes import wait_until
+from tests.tools import call
 from toolfleet import Fleet, ToolError
 from toolfleet import tool as fleet_tool
 from toolfleet.frameworks import openai_agents
+from toolfleet.frameworks.bridge import Bridge
 from toolfleet.frameworks.langchain import fleet_tools
 
 EMAIL = ("call_0", "send_email", {"to": "customer-7"})
@@ -140,6 +142,16 @@ async def test_updating_a_threads_state_does_not_repeat_its_calls(asynchronous, 
     assert (sent, len(served.entries())) == (["sent to customer-7"] * 4, 1)
     await graph.ainvoke({"messages": ["again"]}, THREAD)
     assert len(served.entries()) == 2
+
+
+async def test_replays_at_once_of_a_call_that_never_ran_run_it_once(fleet, served):
+    refund, key = call("refund", order_id="A-1", amount=5), {"key": os.urandom(8).hex()}
+    first = fleet.submit([refund], approver="pause", **key)
+    first.wait_until_blocked(30)
+    first.cancel()
+    answers = await asyncio.gather(*(Bridge(fleet, {}).call(refund, key) for _ in range(10)))
+    assert {answer.result.content for answer in answers} == {"refunded 5"}
+    assert served.entries("refund") == ["refund A-1 5"]
 
 
 def test_parallel_tasks_and_subgraphs_that_make_the_same_call_each_run_it(fleet, served):

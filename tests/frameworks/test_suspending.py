@@ -9,7 +9,7 @@ import pydantic_ai
 import pytest
 from agents import testing
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.types import Command, interrupt
+from langgraph.types import Command, RetryPolicy, interrupt
 
 from tests.frameworks import drivers
 from tests.frameworks.resumable import langgraph_app, openai_app, pydantic_app
@@ -103,6 +103,23 @@ def test_a_value_that_resumed_a_call_does_not_answer_the_nodes_own_interrupt(ear
     assert [each.value for each in graph.invoke(resume, THREAD)["__interrupt__"]] == ["email too?"]
     state = graph.invoke(Command(resume="no"), THREAD)
     assert [message.content for message in state["messages"]] == ["refunded 250", "no"]
+
+
+def test_a_retry_policy_asks_again_for_a_suspended_call_that_never_ran(fleet, served):
+    (refund,) = langchain.fleet_tools(fleet, only=["refund"], on_pause="suspend")
+
+    def node(state):
+        if (told := refund.invoke(REFUND[2])).startswith("Error"):
+            raise ConnectionError
+        return {"messages": [told]}
+
+    graph = drivers.one_node(node, InMemorySaver(), retry_policy=RetryPolicy(0.001, jitter=False))
+    (first,) = graph.invoke({"messages": []}, THREAD)["__interrupt__"]
+    fleet.batch(first.value["batch_id"]).cancel()
+    (second,) = graph.invoke(None, THREAD)["__interrupt__"]
+    fleet.approvals.approve(second.value["approval_id"], by="desk-1")
+    assert graph.invoke(None, THREAD)["messages"][-1].content == "refunded 250"
+    assert served.entries("refund") == ["refund A-1 250"]
 
 
 def test_langgraph_refuses_to_suspend_what_it_could_not_resume(fleet):

@@ -1,7 +1,7 @@
 """Runs one call for a framework, until it ends or, in a run that can be suspended, waits for a person."""
 
 import asyncio
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import TypedDict
 
@@ -37,26 +37,39 @@ class Ended:
 
 async def run_call(fleet: AsyncFleet, batch: NewBatch, suspend: bool, retrying: bool) -> Ended | Suspension:
     """Run a batch of one call. If its key names an earlier batch, this is a replay of that one."""
-    submission = Submission(fleet.settings, batch)
+    while True:
+        submission = Submission(fleet.settings, batch)
+        try:
+            if answer := await _follow(fleet, submission, suspend, retrying):
+                return answer
+            await fleet.batch(submission.id).delete()  # The key stays, so a call that ran is still known.
+        except BatchNotFound:
+            # An earlier batch can expire just now, or be deleted by another replay of the same call.
+            if submission.id == batch.id:
+                raise
+
+
+async def _follow(
+    fleet: AsyncFleet, submission: Submission, suspend: bool, retrying: bool
+) -> Ended | Suspension | None:
+    """None means that the key names a call that has failed, and should be made anew."""
     starting = asyncio.create_task(_start(submission))
-    # A run that can be suspended is expected back, so its call outlives it. Nobody comes back for another's.
+    # A run that can be suspended is expected back, so its call outlives it. Nobody may come for another's.
     async with nullcontext() if suspend else withdrawing(fleet, submission, starting):
         # Redis may apply a submit that was cut short, and then after the cancel that was meant for it.
         result = await asyncio.shield(starting)
-        stored, replayed = fleet.batch(submission.id), submission.id != batch.id
+        stored = fleet.batch(submission.id)
         if result is None:
             if suspend:
                 return _read(await stored.wait_until_blocked())
             return Ended(stored.id, (await stored.wait())[0])
-    if not replayed:
+    if stored.id == submission.batch.id:
         return Ended(stored.id, result)
-    with suppress(BatchNotFound):  # Another replay of the same call has just deleted it.
-        waited = suspend and _waited_for_a_person(await stored.status())
-        # A run that resumes has come for this very result. Trying again would ask the person for ever.
-        if (waited and not retrying) or not await deserves_another_try(fleet, result):
-            return Ended(stored.id, result, waited)
-        await stored.delete()
-    return await run_call(fleet, batch, suspend, retrying)
+    waited = suspend and _waited_for_a_person(await stored.status())
+    # A run that resumes has come for this very result. Trying again would ask the person for ever.
+    if (waited and not retrying) or not await deserves_another_try(fleet, result):
+        return Ended(stored.id, result, waited)
+    return None
 
 
 async def _start(submission: Submission) -> ToolResult | None:
