@@ -3,6 +3,9 @@ import os
 
 from tests.processes import wait_until
 from tests.tools import call
+from toolfleet.cli.progress import describe_wait
+from toolfleet_broker.monitor.batch_status import CallStatus
+from toolfleet_registry.context import Progress
 
 
 def test_an_operator_finds_replays_cancels_and_erases(served, fleet):
@@ -34,3 +37,14 @@ def test_an_operator_finds_replays_cancels_and_erases(served, fleet):
     assert json.loads(served.cli("erase", who, "--yes", "--json", "--by", "desk-4").stdout)["calls"] == 4
     assert served.cli("calls", "show", f"{first.batch_id}:0").returncode == 4
     assert "identity.erased  by=desk-4" in served.cli("actions", "--limit", 1).stdout
+
+
+def test_progress_is_shown_with_its_amounts():
+    def shown(*report):
+        return describe_wait(CallStatus(0, "", "import", "running", 1, None, [], None, Progress(*report)))
+
+    assert [shown("rows", 3, 10), shown("rows", 2_000_000), shown("rows")] == [
+        "3/10 rows",
+        "2000000 rows",
+        "rows",
+    ]

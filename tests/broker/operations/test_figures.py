@@ -137,3 +137,31 @@ def test_a_percentile_is_never_below_the_time_that_calls_took(site, seconds):
         return (await fleet.aio.ledger.monitor.total_counts())["slow"]
 
     assert seconds <= percentile(wait_for(count()), 0.99) <= 6 * seconds
+
+
+def test_a_call_that_the_ledger_itself_ends_as_lost_is_counted_and_logged(fleet, served, who):
+    before, calls = fleet.status().lost_calls, [call("send_email", to="x")]
+    fleet.batch(fleet.run(calls, key=who, identity=who).batch_id).delete()
+    again = fleet.run(calls, key=who, identity=who)
+    assert (again[0].status, fleet.status().lost_calls) == ("lost", before + 1)
+    wait_until(
+        lambda: f"{again.batch_id}, to send_email for identity '{who}', is lost" in served.workers[0].log
+    )
+    assert fleet.replay(again.batch_id, 0, by="desk-1", confirm=True).wait(30)[0].ok
+    assert (len(served.entries("email")), fleet.status().lost_calls) == (2, before)
+
+
+def test_the_latest_progress_shows_and_a_chatty_tool_costs_few_scripts(site, redis_server):
+    site.worker("tests.broker.operations.tools:registry", runners=1)
+    fleet, gate = site.fleet(), site.folder / "gate"
+
+    def exchanges():
+        (runner,) = redis_server.client.zrange(f"{site.namespace}:runners", 0, -1)
+        return int(redis_server.client.hget(f"{site.namespace}:runner:{runner}", "exchange"))
+
+    batch = fleet.submit([call("chatty", reports=20_000, until=str(gate))])
+    wait_until(lambda: (progress := fleet.call(batch.id, 0).progress) and progress.done == 20_000)
+    assert batch.status().calls[0].progress.message == "rows"
+    assert exchanges() < 500
+    gate.touch()
+    assert batch.wait(30)[0].ok

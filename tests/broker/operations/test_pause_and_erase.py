@@ -1,3 +1,5 @@
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
 import pytest
 
 from tests.processes import wait_until
@@ -112,3 +114,25 @@ def test_nothing_of_an_erased_identity_is_left_in_any_key(fleet, served, redis_s
     assert fleet.call(other.batch_id, 1).arguments == {}
     action = fleet.events.actions()[1]
     assert (action.type, action.by) == ("identity.erased", "desk-3")
+
+
+def test_a_batch_is_erased_only_after_its_webhook_has_had_the_results(site, redis_server):
+    bodies = []
+
+    class Receiver(BaseHTTPRequestHandler):
+        def do_POST(self):
+            bodies.append(self.rfile.read(int(self.headers["content-length"])))
+            self.send_response(204)
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Receiver) as server:
+        url = f"http://127.0.0.1:{server.server_port}/"
+        fleet = site.fleet(webhook_allow=url)
+        fleet.submit([call("echo", value="of-customer-9")], identity="customer-9", webhook=url)
+        assert fleet.erase("customer-9").deferred == 1
+        site.worker(runners=1, webhook_allow=url, webhook_secret="whsec_" + "A" * 32)
+        server.timeout = 60
+        server.handle_request()
+    assert b"cancelled" in bodies[0]
+    wait_until(lambda: not keys_holding(redis_server.client, "customer-9"))
+    assert fleet.erase("customer-9").deferred == 0

@@ -27,4 +27,12 @@ async def pay_once(order_id: str):
     return f"paid {order_id}"
 
 
-registry = Registry([slowly_judged, pay_once])
+async def chatty(ctx, reports: int, until: str):
+    for done in range(1, reports + 1):
+        ctx.progress("rows", done=done, total=reports)
+        await asyncio.sleep(0)
+    while not Path(until).exists():
+        await asyncio.sleep(0.01)
+
+
+registry = Registry([slowly_judged, pay_once, chatty])

@@ -100,7 +100,7 @@ function aftermath.of_refusals(step, id)
   local chunk = {number = page.chunk, text = redis.call('HGET', batch.hash, batches.chunk_field(page.chunk))}
   local record = page.is_old and failures.keep or record_failures
   record(step, batch, page.status, calls, chunk)
-  step.effort = step.effort - #calls - 2
+  step.effort = step.effort - #calls - 5
   if hashes.count(batch.hash, 'refusals', -1) > 0 then timers.set('refusals', id, step.now) end
 end
 
