@@ -5,7 +5,7 @@ INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 PYTEST := pytest --numprocesses 3 --dist worksteal
 
 # The tests that also run on other versions of Python, Redis and the dependencies.
-CORE := tests/broker/test_batches.py tests/broker/test_approvals.py tests/broker/redis \
+CORE := tests/broker/test_batches.py tests/broker/test_approvals.py tests/broker/redis tests/broker/test_transport.py \
 	tests/worker/test_attempts.py tests/worker/test_chords.py tests/worker/test_sent_tasks.py \
 	tests/worker/test_celery_task_tool.py tests/broker/test_celery_internals.py tests/cli/test_run.py tests/test_local.py \
 	tests/registry/test_function.py tests/gateway/test_batches.py

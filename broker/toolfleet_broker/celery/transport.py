@@ -3,10 +3,12 @@
 So one URL serves for TLS, sockets and Sentinel alike, and Celery never holds a password it could log.
 """
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cached_property
+from queue import Empty
 from typing import Any
 
 import redis
@@ -16,6 +18,8 @@ from kombu.transport import redis as kombu_redis
 from kombu.utils.json import dumps
 
 from toolfleet_broker.redis.address import Address
+from toolfleet_broker.redis.failures import Redirected
+from toolfleet_broker.redis.following import RETRY_SECONDS
 from toolfleet_broker.settings import Settings
 
 _held_back: ContextVar[list[tuple[str, str]] | None] = ContextVar("toolfleet_held_back", default=None)
@@ -71,6 +75,14 @@ class Channel(kombu_redis.Channel):  # type: ignore[misc]
     @cached_property
     def _commands(self) -> Any:
         return self._create_client()
+
+    def _brpop_read(self, **options: Any) -> Any:
+        try:
+            return super()._brpop_read(**options)
+        except Redirected:
+            # Nothing was taken, and the next poll connects to the new primary.
+            time.sleep(RETRY_SECONDS)
+            raise Empty from None
 
     def _has_queue(self, queue: str, **_: Any) -> bool:
         return bool(self._size(queue))  # The stock method leaves out the keys' prefix.

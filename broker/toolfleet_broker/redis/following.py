@@ -18,14 +18,15 @@ from toolfleet_broker.redis.failover import FailoverWatch
 from toolfleet_broker.redis.failures import Redirected, as_redirect
 from toolfleet_broker.redis.url import Node
 
-_RETRY_SECONDS = 0.1
+RETRY_SECONDS = 0.1
+"""Between tries of a command that was redirected."""
 
 
 def following(
     base: Any, find_primary: Callable[[], Node | None], watch: FailoverWatch | None, patience: float
 ) -> Any:
     """A blocking connection class. Its client repeats a redirected command for `patience` seconds."""
-    retry = Retry(ConstantBackoff(_RETRY_SECONDS), round(patience / _RETRY_SECONDS), (Redirected,))
+    retry = Retry(ConstantBackoff(RETRY_SECONDS), round(patience / RETRY_SECONDS), (Redirected,))
 
     class Following(base):  # type: ignore[misc]
         def __init__(self, **options: Any) -> None:
