@@ -8,7 +8,7 @@ import pytest
 
 from tests.processes import wait_until
 from tests.shop_celery import make_app
-from tests.tools import call
+from tests.tools import call, context
 from tests.worker.shops import shared_shop
 from toolfleet import ToolAuth, execute_tool_calls, from_celery_task
 
@@ -39,6 +39,11 @@ def test_it_runs_on_the_apps_own_worker_with_validated_arguments(shop):
     assert "nights" in invalid
 
 
+def test_an_eager_app_runs_it_here(site):
+    tool = from_celery_task(make_app(site.url, "shop", task_always_eager=True).tasks["shop.quote"])
+    assert asyncio.run(tool.execute(nights=1))["pid"] == os.getpid()
+
+
 def test_waiting_calls_share_one_thread_and_leave_no_subscription(shop, redis_server, tmp_path):
     tool, client = from_celery_task(shop.tasks["shop.wait_for_file"]), redis_server.client
 
@@ -61,5 +66,7 @@ def test_a_task_that_cannot_be_a_tool_is_refused_at_once(site):
         from_celery_task(make_app(site.url, "shop", task_ignore_result=True).tasks["shop.quote"])
     with pytest.raises(ValueError, match="would cross its broker"):
         from_celery_task(app.tasks["shop.quote"], auth=ToolAuth(credential_provider=lambda ctx: "token"))
+    with pytest.raises(ValueError, match="`ctx` is injected"):
+        from_celery_task(app.task(shared=False)(context))
     with pytest.raises(TypeError, match="takes a Celery task"):
         from_celery_task(app.tasks["shop.quote"].s())

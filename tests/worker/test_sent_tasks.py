@@ -177,3 +177,18 @@ def test_a_revocation_outlasts_the_worker_that_heard_it(site, redis_server):
         assert [task.get(60)["status"] for task in (delayed, late)] == ["cancelled"] * 2
     assert [result.status for result in (*queued.wait(60), *blocker.wait(60))] == ["cancelled", "ok", "ok"]
     assert site.entries("email") == ["email kept"]
+
+
+def test_a_queue_that_cannot_be_read_is_logged_and_holds_up_no_other(served, send, redis_server):
+    with make_app(served.url, "shop", broker_transport_options={"global_keyprefix": "broken:"}) as app:
+        served.fleet().signature(call("echo"), app=app)
+    redis_server.client.set(key := f"broken:{served.namespace}", "not a list")
+    assert send("tool.echo", kwargs={"value": 1}).get(60)["value"] == 1
+    assert key in served.workers[0].log
+    redis_server.client.delete(key)
+
+
+def test_a_worker_does_not_start_with_something_else_for_a_celery_app(site):
+    worker = site.worker(wait=False, celery_apps="tests.shop_celery:wrap")
+    assert worker.process.wait(60) == 2
+    assert "not a Celery app" in worker.log

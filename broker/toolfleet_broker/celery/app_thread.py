@@ -28,13 +28,13 @@ class AppThread:
     async def run(self, work: Callable[..., T], *args: Any) -> T:
         return await asyncio.wrap_future(self.start(work, *args))
 
-    async def send(self, apply_async: Callable[[], object]) -> None:
+    async def send(self, apply_async: Callable[[], T]) -> T:
         """For a task whose result will be polled for, or not read at all."""
-        await self.run(self._send, apply_async)
+        return await self.run(self._send, apply_async)
 
-    def _send(self, apply_async: Callable[[], object]) -> None:
+    def _send(self, apply_async: Callable[[], T]) -> T:
         try:
-            apply_async()
+            return apply_async()
         finally:
             drop_result_subscriptions(self.app)
 

@@ -34,8 +34,8 @@ from toolfleet_registry.execution.threads import run_in_thread
 CALL_TASK = "toolfleet.call"
 SUBMIT_TASK = "toolfleet.submit"
 
-_ANNOUNCE_EVERY = 60
-"""Seconds. Once would do, but for a Redis that loses its data."""
+ANNOUNCE_SECONDS = 60
+"""How often the fleet is told of an app. Once would do, but for a Redis that loses its data."""
 _announced: dict[tuple[Settings, bytes], float] = {}
 
 
@@ -88,7 +88,7 @@ def call_signature(settings: Settings, call: Any, options: BatchOptions, app: An
 def _announce(settings: Settings, described: AppSettings) -> None:
     """Tell the workers under which key this app's messages land."""
     known, now = (settings, encode(described.broker)), time.monotonic()
-    if known not in _announced or now - _announced[known] > _ANNOUNCE_EVERY:
+    if known not in _announced or now - _announced[known] > ANNOUNCE_SECONDS:
         wait_for(_add_source(settings, source_of(settings, described)))
         _announced[known] = now
 

@@ -5,15 +5,17 @@ import inspect
 import logging
 import os
 import time
+from collections.abc import Callable
 from datetime import date
 from datetime import time as time_of_day
 from decimal import Decimal
-from functools import cache, partial
+from functools import lru_cache, partial
 from typing import Any, Unpack
 from uuid import UUID, uuid4
 
 from celery import Celery, Task, current_task, states
 from celery.backends.base import DisabledBackend
+from celery.result import EagerResult
 from pydantic_core import to_jsonable_python
 
 from toolfleet_broker.celery.app_thread import AppThread
@@ -62,6 +64,11 @@ class CeleryTaskTool(BaseTool):
         self._function = FunctionTool(task.run, self.name)
         """Gives the schema and validates. It is never run."""
         self._parameters = inspect.signature(task.run).parameters
+        offered = self.parameters().get("properties", {})
+        for each in self._parameters.values():
+            is_variadic = each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
+            if each.name not in offered and each.default is each.empty and not is_variadic:
+                raise ValueError(f"{self.name}: `{each.name}` is injected into tools, and can't reach a task")
 
     def _check_policy(self) -> None:
         if self.policy.auth:
@@ -82,10 +89,9 @@ class CeleryTaskTool(BaseTool):
             for name, each in self._parameters.items()
             if each.kind is each.POSITIONAL_ONLY
         ]
-        send = partial(self.task.apply_async, args, kwargs, task_id=task_id, ignore_result=False)
+        send = partial(self.task.apply_async, args, kwargs, task_id=task_id, **self._expiry())
         try:
-            await client.thread.send(partial(send, **self._expiry()))
-            finished = await client.wait(task_id)
+            finished = await client.thread.send(partial(_send, send)) or await client.wait(task_id)
         except asyncio.CancelledError:
             client.thread.start(_revoke, self.task.app, task_id)
             raise
@@ -130,9 +136,15 @@ class _Client:
                 warned = True
 
 
-@cache
+@lru_cache(maxsize=32)
 def _client(app: Celery, _loop: asyncio.AbstractEventLoop, _pid: int) -> _Client:
     return _Client(app)
+
+
+def _send(apply_async: Callable[[], Any]) -> dict[str, Any] | None:
+    """Returns how the task ended if it ran at once, as it does with `task_always_eager`."""
+    sent = apply_async()
+    return {"status": sent.state, "result": sent.result} if isinstance(sent, EagerResult) else None
 
 
 def _revoke(app: Celery, task_id: str) -> None:

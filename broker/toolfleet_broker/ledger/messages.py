@@ -78,10 +78,11 @@ class Taken(Record):
     now: int
     messages: Sequence[Incoming] = ()
     lists: Sequence[ListKey] = ()
-    """Those that had messages."""
+    """Those to wait on: each source's own, and that of any priority that had messages."""
     more: bool = False
     next_due: int | None = None
     any_revoked: bool = False
+    unreadable: Sequence[str] = ()
 
 
 class RevokedTask(Record):

@@ -41,6 +41,7 @@ class Intake:
         self._arrivals = _Arrivals(settings)
         self._handled: list[Handled] = []
         self._crowded = False
+        self._warned: set[str] = set()
 
     async def serve(self) -> None:
         """Until cancelled."""
@@ -50,7 +51,9 @@ class Intake:
                     await self._ledger.address.discover()
                     await self._senders.announce_apps()
                     await self._take()
-                except _PASSING:
+                except _PASSING as error:
+                    if isinstance(error, exceptions.ResponseError):
+                        self._warn_once(f"Redis does not let this worker take Celery's messages: {error}")
                     await asyncio.sleep(0.25)
         finally:
             await self._arrivals.close()
@@ -67,7 +70,9 @@ class Intake:
     async def _take(self) -> None:
         taken = await self._ledger.messages.take(self._sources, self._handled)
         self._handled = []
-        self._arrivals.watch([ListKey(self._sources[0].key, self._sources[0].db), *taken.lists])
+        self._arrivals.watch(taken.lists)
+        for key in taken.unreadable:
+            self._warn_once(f"Redis does not let this worker take Celery's messages from {key!r}")
         if not taken.messages:
             self._crowded = False
             until_due = (taken.next_due - taken.now) / 1000 if taken.next_due else _LOOK_SECONDS
@@ -83,6 +88,11 @@ class Intake:
         self._crowded = len(chords) > (0 if self._crowded else 1)
         if self._crowded and not taken.more:
             await asyncio.sleep(_GATHER_SECONDS)
+
+    def _warn_once(self, text: str) -> None:
+        if text not in self._warned:
+            self._warned.add(text)
+            log.warning("%s", text)
 
     def _read(self, message: Incoming) -> Task | None:
         try:
@@ -107,14 +117,13 @@ class Intake:
         except _PASSING:
             handled = replace(handled, again_at=taken.now + 1000)
         except Exception:
-            log.exception(
-                "dropped Celery task %r, which could be neither stored nor refused", task.request.id
-            )
+            log.exception("could neither store nor refuse Celery task %r, which is kept", task.request.id)
+            handled = replace(handled, again_at=taken.now + 60_000)
         self._handled.append(handled)
 
 
 class _Arrivals:
-    """Waits for a message on any list that has had one. Redis needs a connection for each."""
+    """Waits for a message on any of several lists. Redis needs a connection for each."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings

@@ -2,8 +2,8 @@
 -- Takes Celery messages from the fleet's queue. Each stays in Redis until its batch is stored, and comes
 -- again if that takes too long, so that no crash loses one.
 -- In:  sources (each a `Source` of messages.py; none to take nothing), own_db, lease, handled (each a `Handled`).
--- Out: now, messages (each with its number, text and origin), lists (that had any), `more` if others may wait,
---      next_due (when one is to come again), any_revoked.
+-- Out: now, messages (each with its number, text and origin), lists (to wait on), `more` if others may wait,
+--      next_due (when one is to come again), any_revoked, unreadable (the keys of such sources).
 local steps = require('steps')
 local hashes = require('hashes')
 local batches = require('batches')
@@ -68,7 +68,9 @@ local function pop(taken, source)
       if not text then break end
       add(taken, {text = text, origin = origin})
     end
-    if #taken.messages > before then taken.lists[#taken.lists + 1] = {key = list, db = source.db} end
+    if list == source.key or #taken.messages > before then
+      taken.lists[#taken.lists + 1] = {key = list, db = source.db}
+    end
   end
 end
 
@@ -91,13 +93,17 @@ return steps.write(function(step, request)
     if source.key then sources[#sources + 1] = source end
   end
   take_due(step, taken)
+  local unreadable = {}
   for _, source in ipairs(sources) do
-    databases.within(source.db, request.own_db, function() pop(taken, source) end)
+    -- An ACL may keep the fleet from one app's keys, and that must not hold up the others.
+    if not databases.within(source.db, request.own_db, function() return pcall(pop, taken, source) end) then
+      unreadable[#unreadable + 1] = source.key
+    end
   end
   for _, message in ipairs(taken.messages) do lease(step, message, hashes.digits(step.now + request.lease)) end
   return {
     now = step.stamp, messages = taken.messages, lists = taken.lists, more = not has_room(taken),
     next_due = redis.call('ZRANGE', tasks.DUE, 0, 0, 'WITHSCORES')[2],
-    any_revoked = redis.call('EXISTS', tasks.REVOKED) == 1,
+    unreadable = unreadable, any_revoked = redis.call('EXISTS', tasks.REVOKED) == 1,
   }
 end)
