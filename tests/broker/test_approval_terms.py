@@ -9,6 +9,7 @@ from tests.finance import office as office
 from tests.finance import office_site as office_site
 from tests.tools import call
 from toolfleet import ApprovalConflict, ApprovalForbidden, Deny, Fleet, InvalidEdit, Pause, PermissionNotFound
+from toolfleet_broker.ledger.approvals import Approvals
 
 FINANCE = {"roles": ["finance"]}
 
@@ -62,6 +63,27 @@ def test_votes_that_arrive_at_once_count_once_each_and_release_the_call_once(fle
     assert (batch.wait(30)[0].attempts, office.entries()) == (1, ["pay A 500"])
     voters = [vote.by for vote in fleet.approvals.get(approval.id).votes]
     assert len(voters) == len(set(voters)) == 4
+
+
+def test_a_vote_that_is_sent_again_after_a_lost_reply_counts_once(fleet, monkeypatch):
+    decide = Approvals.decide
+
+    async def twice(self, decision):
+        await decide(self, decision)
+        return await decide(self, decision)
+
+    monkeypatch.setattr(Approvals, "decide", twice)
+    _, approval = ask(fleet, payment(120))
+    edited = approval.approve(by="desk-1", arguments={"order": "A", "amount": 9000})
+    assert (edited.revision, len(edited.votes)) == (1, 1)
+    assert len(edited.deny(by="finance-1", reason="no", **FINANCE).votes) == 2
+
+
+def test_the_status_of_a_blocked_batch_has_its_approvals(fleet):
+    batch = fleet.submit([payment(5), payment(9000)])
+    (approval,) = batch.wait_until_blocked(30).approvals
+    assert (approval.index, approval.why) == (1, "Over 5,000")
+    assert approval.deny(by="finance-1", **FINANCE).status == "denied"
 
 
 def test_the_second_of_two_people_who_deny_is_told_who_was_first(fleet):

@@ -178,8 +178,10 @@ def test_racing_decisions_expiry_and_cancellation_have_one_winner(site):
 
     def race(n):
         batch = fleet.submit([refund(str(n))])
-        wait_until(lambda: batch.status().calls[0].timeline[-1].kind == "approval")
-        approval = fleet.approvals.get(batch.status().calls[0].timeline[-1].detail)
+        listings = (fleet.approvals.pending, fleet.approvals.history)
+        approval = wait_until(lambda: [each for listing in listings for each in listing(batch_id=batch.id)])[
+            0
+        ]
         actions = [lambda: approval.approve(by="a"), lambda: approval.deny(by="b"), batch.cancel]
         with ThreadPoolExecutor(3) as pool:
             won = [each.status for each in pool.map(attempt, actions[n % 3 :] + actions[: n % 3]) if each]

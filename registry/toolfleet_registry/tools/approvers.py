@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
+from weakref import WeakKeyDictionary
 
 from pydantic_core import to_json
 
@@ -22,6 +23,9 @@ Approver = str | Pause | Paused | Deny | Callable[..., Any] | None
 _WORDS = ("auto", "deny", "pause", "interactive")
 _ANSWERS: dict[str, Deny | Pause] = {"deny": Deny(), "pause": Pause()}
 _FAILED = Deny("the policy failed, so it could not be judged.")
+_Passing = Literal["position", "keyword", None]
+_passings = WeakKeyDictionary[Callable[..., Any], _Passing]()
+"""Reading a signature costs more than most approvers do."""
 _prompt = threading.Lock()
 log = logging.getLogger("toolfleet.approval")
 
@@ -93,7 +97,7 @@ async def strictest_verdict(
 ) -> Verdict:
     """The first denial, or else the terms of all that pause."""
     paused = None
-    for approver in approvers:
+    for approver in filter(is_gate, approvers):
         verdict = await verdict_of(approver, name, args, ctx)
         if isinstance(verdict, Deny):
             return verdict
@@ -126,7 +130,17 @@ async def _call(function: Callable[..., Any], name: str, args: dict[str, Any], c
     return await call_either(function, name, args)
 
 
-def _context_passing(function: Callable[..., Any]) -> Literal["position", "keyword", None]:
+def _context_passing(function: Callable[..., Any]) -> _Passing:
+    if isinstance(function, AllOf):
+        return "position"
+    if not inspect.isfunction(function):  # Other callables can't all be keys.
+        return _read_passing(function)
+    if function not in _passings:
+        _passings[function] = _read_passing(function)
+    return _passings[function]
+
+
+def _read_passing(function: Callable[..., Any]) -> _Passing:
     """How a function takes the call's context. A third parameter with a default must be named `ctx`."""
     try:
         signature = inspect.signature(function)
