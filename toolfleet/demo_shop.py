@@ -6,6 +6,7 @@ from typing import Any
 from toolfleet_registry.context import RunContext
 from toolfleet_registry.tools.function import tool
 from toolfleet_registry.tools.registry import Registry
+from toolfleet_registry.tools.verdicts import Pause
 
 
 @tool(timeout=10)
@@ -31,13 +32,16 @@ async def track_parcel(order_id: str) -> str:
     return f"{order_id} is on its way"
 
 
-@tool(approver=lambda name, args: "pause" if args["amount"] > 100 else "approve")
+@tool(
+    approver=lambda name, args: Pause("Refunds over 100 are checked") if args["amount"] > 100 else "approve"
+)
 def refund(order_id: str, amount: float, reason: str = "") -> str:
     """Refund an order to the card it was paid with."""
     return f"refunded {amount:.2f} on {order_id}"
 
 
-registry = Registry([find_order, check_stock, track_parcel, refund])
+TOOLS = (find_order, check_stock, track_parcel, refund)
+registry = Registry(TOOLS)
 
 CALLS = [
     {"name": "find_order", "arguments": {"order_id": "A-1001"}},

@@ -1,7 +1,4 @@
-import shutil
-
 import pytest
-from playwright.sync_api import expect
 
 from tests.gateway.gateways import Gateway
 
@@ -30,32 +27,3 @@ def producer(gateway):
 @pytest.fixture
 def desk(gateway):
     return gateway.client("approve")
-
-
-# Not for the session: Playwright keeps an event loop running on this thread, which async tests can't share.
-@pytest.fixture(scope="module")
-def browser():
-    from playwright.sync_api import sync_playwright
-
-    program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-    assert program, "the console's tests need chromium on PATH"
-    expect.set_options(timeout=30_000)
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=["--disable-gpu", "--disable-quic"])
-
-
-def _is_fault(note):
-    return note.type == "error" and "Failed to load" not in note.text  # Some tests ask for a 4xx.
-
-
-@pytest.fixture
-def page(browser):
-    """Fails the test on a script error, a breach of the content security policy or an outside request."""
-    faults = []
-    with browser.new_context() as context:
-        page = context.new_page()
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("console", lambda note: _is_fault(note) and faults.append(note.text))
-        page.on("request", lambda sent: sent.url.startswith("http://127.0.0.1:") or faults.append(sent.url))
-        yield page
-    assert faults == []

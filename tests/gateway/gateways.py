@@ -21,6 +21,7 @@ class Gateway:
     def __init__(self, site, *flags, **settings):
         self.process = site.worker(command=[*TOOLFLEET, "serve", "--port", "0", *flags], **settings)
         self.url = re.search(r"http://[\d.:]+", self.process.log)[0]
+        self.site = site
         self.port = httpx.URL(self.url).port
         self.tokens = Tokens(site.fleet().settings)
         self.clients = []

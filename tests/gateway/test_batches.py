@@ -152,6 +152,7 @@ def test_until_blocked_answers_once_only_a_person_is_awaited(gateway, producer, 
         True,
         [1],
     )
+    assert [(each["id"], each["arguments"]["amount"]) for each in batch["approvals"]] == [(approval.id, 250)]
     approval.approve(by="desk-1")
     assert producer.get(f"{path}?wait=30&until=blocked").json()["done"]
 

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 def demo(
     web: Annotated[
-        bool, typer.Option("--web", help="Decide the approval in the console, in a browser.")
+        bool, typer.Option("--web", help="Open the console on a busy shop, and decide there.")
     ] = False,
 ) -> None:
     """Run a batch through a private Redis and a real Celery worker."""
@@ -25,6 +25,7 @@ def demo(
 
     if web:
         import_extra("toolfleet.gateway.serving", "serve")
+        from toolfleet.demo_activity import registry
     with Fleet.local(registry) as fleet:
         print(
             f"Running {len(CALLS)} calls at once on a Celery worker. One fails and is retried, one times out,"
@@ -48,21 +49,25 @@ async def _decide_in_console(fleet: "AsyncFleet", batch_id: str) -> None:
     import threading
     import webbrowser
 
+    from toolfleet.demo_activity import ROLES, keep_busy, open_shop
     from toolfleet.gateway.serving import listen, run_gateway, url_of
     from toolfleet_broker.client.tokens import Tokens
 
     async def report() -> None:
         print_results(await fleet.batch(batch_id).wait())
-        print("\nThe console stays open, for the history and the timeline. Ctrl-C ends the demo.", flush=True)
+        print("\nThe console stays open, and the shop stays busy. Ctrl-C ends the demo.", flush=True)
 
+    await open_shop(fleet)
+    token = await Tokens(fleet.settings).create("desk-1", ["approve", "operate"], roles=ROLES)
     with listen("127.0.0.1", 0) as listener:
-        link = f"{url_of(listener)}/#token={await Tokens(fleet.settings).create('desk-1', 'approve')}"
+        link = f"{url_of(listener)}/#token={token}"
         print(f"\nApprove, edit or deny it in the console:\n\n    {link}\n", flush=True)
         if sys.stdout.isatty():  # On a thread, because some browsers return only when they are closed.
             threading.Thread(target=webbrowser.open, args=(link,), daemon=True).start()
-        reporting = asyncio.create_task(report())
+        background = [asyncio.create_task(report()), asyncio.create_task(keep_busy(fleet))]
         await run_gateway(fleet, listener)
-        reporting.cancel()
+        for task in background:
+            task.cancel()
 
 
 def _release(approval: "Approval") -> None:

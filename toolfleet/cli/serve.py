@@ -22,7 +22,7 @@ def serve(
     url: Url = None,
     namespace: Namespace = None,
 ) -> None:
-    """Serve the HTTP API and the approval console."""
+    """Serve the HTTP API and the console."""
     import uvloop
 
     from toolfleet.fleet import AsyncFleet

@@ -1,4 +1,5 @@
-"""The HTTP gateway and the approval console. Needs the `serve` extra.
+"""The HTTP gateway and the console. Needs the `serve` extra.
 
-`app` assembles it. A request goes through `endpoint` to a handler in `batches`, `approvals` or `overview`.
+`app` assembles it. A request goes through `connections` and `endpoint` to a handler in `batches`,
+`approvals`, `operating` or `overview`. The console is in `static`.
 """

@@ -8,13 +8,17 @@ from typing import Annotated, Any, Literal, cast
 from msgspec import Meta, Struct, defstruct, structs
 
 from toolfleet.gateway.access import has_any
+from toolfleet.gateway.approval_access import Approval, decider_of, shown
 from toolfleet.gateway.batch_events import batch_events, wait_until_blocked
 from toolfleet.gateway.call_shapes import Calls
 from toolfleet.gateway.events import Events
 from toolfleet.gateway.operation import EVENTS, Operations, Request
 from toolfleet.gateway.operation import Text as Text
 from toolfleet.gateway.problems import Refusal
+from toolfleet_broker.client import approval
+from toolfleet_broker.client.approvals import list_approvals
 from toolfleet_broker.client.batch import AsyncBatch
+from toolfleet_broker.client.decision_options import read_filter
 from toolfleet_broker.client.options import OPTIONS, BatchOptions
 from toolfleet_broker.client.submission import Submission
 from toolfleet_broker.client.tokens import Scope
@@ -29,6 +33,8 @@ operations = Operations()
 _KEY = "The same key again gives the first batch. Each token has keys of its own."
 _KEY_HEADER = {"type": "string", "minLength": 1, "maxLength": MAX_ID_LENGTH, "description": _KEY}
 _TRACE_HEADER = {"type": "string", "description": "W3C trace context. The calls' spans join this trace."}
+_MOST_APPROVALS = 200
+_APPROVALS = f"With `until=blocked`: the first {_MOST_APPROVALS} that it waits for."
 _TRACEPARENT = re.compile("00-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
 _MOST_TRACESTATE = 512
 _EVENT_ID = "^[0-9]{1,9}$"
@@ -70,15 +76,11 @@ class Batch(Struct):
     state: Annotated[dict[str, Any] | None, Meta(description="After the calls' changes. Null until done.")]
     reason: Annotated[str | None, Meta(description="Why it is not done, except on a submit with no wait.")]
     blocked: Annotated[bool, Meta(description="Whether it is unfinished, and waits only for people.")] = False
+    approvals: Annotated[list[Approval], Meta(description=_APPROVALS)] = []
 
     @classmethod
     def ended(cls, results: Results) -> "Batch":
         return cls(results.batch_id, True, list(results), results.state, None)
-
-    @classmethod
-    def unfinished(cls, status: BatchStatus, with_results: bool) -> "Batch":
-        results = [call.result for call in status.calls if call.result] if with_results else None
-        return cls(status.id, False, results, None, status.reason, status.blocked)
 
 
 @operations.add(
@@ -215,8 +217,17 @@ async def _wait(request: Request, batch: AsyncBatch, query: Wait) -> Batch:
 async def _as_it_stands(
     request: Request, batch: AsyncBatch, query: Wait, summary: BatchSummary | None = None
 ) -> Batch:
-    summary = summary or await batch.summary()
+    summary, so_far = summary or await batch.summary(), query.until == "blocked"
+    approvals = await _pending_approvals(request, batch) if so_far and not summary.done else []
     async with request.gateway.unsent.room_for(summary.result_bytes):
         if not summary.done and not (status := await batch.status()).done:
-            return Batch.unfinished(status, with_results=query.until == "blocked")
+            results = [call.result for call in status.calls if call.result] if so_far else None
+            return Batch(batch.id, False, results, None, status.reason, status.blocked, approvals)
         return Batch.ended(await batch.wait())
+
+
+async def _pending_approvals(request: Request, batch: AsyncBatch) -> list[Approval]:
+    fleet, token = request.fleet, request.token
+    wanted = read_filter("pending", None, {"batch_id": batch.id}, None)
+    found = await list_approvals(fleet.ledger, wanted, _MOST_APPROVALS, None, decider_of(token))
+    return [shown(approval.Approval.of(stored, fleet.approvals, False), token) for stored in found]

@@ -1,57 +1,99 @@
 // Draws the API reference from openapi.json.
-import { h, table } from "./dom.js";
+import { h, mount } from "./core/dom.js";
+import { example, fields, fieldsOf, follow, prose, type } from "./reference/schemas.js";
+import { curl, firstRequest } from "./reference/start.js";
 
-const LIMITS = { minimum: "≥", exclusiveMinimum: ">", maximum: "≤", exclusiveMaximum: "<", maxLength: "length ≤" };
+const { info, paths, components } = await (await fetch("openapi.json")).json();
+const operations = Object.entries(paths).flatMap(([path, methods]) =>
+  Object.entries(methods).map(([method, described]) => ({
+    path,
+    method: method.toUpperCase(),
+    ...described,
+  })),
+);
+const tags = [...new Set(operations.map(({ tags }) => tags[0]))];
 
-/** Text in which `backticks` mark code. */
-function prose(words = "") {
-  return words.split("`").map((part, index) => (index % 2 ? h("code", part) : part));
+function title(tag) {
+  return tag[0].toUpperCase() + tag.slice(1).replaceAll("_", " ");
 }
 
-function type(schema) {
-  if (schema.$ref) {
-    const name = schema.$ref.split("/").pop();
-    return h("a", { href: `#${name}` }, name);
-  }
-  if (schema.anyOf) return h("span", schema.anyOf.map((each, index) => [index ? " or " : "", type(each)]));
-  if (schema.enum) return h("code", schema.enum.join(" | "));
-  if (schema.items?.type || schema.items?.$ref) return h("span", "array of ", type(schema.items));
-  const limits = Object.keys(LIMITS).filter((key) => key in schema).map((key) => `${LIMITS[key]} ${schema[key]}`);
-  return h("span", schema.type ?? "any", limits.length > 0 && h("span.soft", ` (${limits.join(", ")})`));
+function answer([status, { description, content = {} }]) {
+  const bodies = Object.entries(content).map(([media, { schema }]) =>
+    media.endsWith("json") ? type(schema) : h("code", media),
+  );
+  return h("div", h("dt", status), h("dd", status === "200" ? bodies : prose(description)));
 }
 
-function operation(path, method, { summary, description, security, parameters, requestBody, responses }) {
+function operation({
+  path,
+  method,
+  operationId,
+  summary,
+  description,
+  security,
+  parameters,
+  requestBody,
+  responses,
+}) {
   const scopes = security.flatMap((each) => each.token);
-  const content = (body) => Object.entries(body.content).map(([media, { schema }]) => [type(schema), " ", h("code.soft", media)]);
+  const body = requestBody?.content["application/json"].schema;
+  const shellPath = path.replace(/{(\w+)}/g, (_, name) => `$${name.toUpperCase()}`);
+  const streams = "text/event-stream" in (responses[200]?.content ?? {});
+  const named = parameters.map((each) => ({
+    ...each,
+    description: `In the ${each.in}. ${each.description}`,
+  }));
   return h(
     "details.card",
-    h("summary", h(`span.badge.${method === "get" ? "busy" : "good"}`, method.toUpperCase()), h("code", path), h("span.soft", summary)),
-    h("p", prose(description)),
-    h("p", scopes.length ? `Needs a bearer token with the scope ${scopes.join(" or ")}.` : "Needs no token."),
-    requestBody && h("p", "Body: ", content(requestBody)),
-    parameters.length > 0 &&
-      table(["Parameter", "In", "Type", "Meaning"], parameters.map((p) => [h("code", p.name), p.in, type(p.schema), prose(p.description)])),
-    table(
-      ["Status", "Body", "Meaning"],
-      Object.entries(responses).map(([status, each]) => [status, h("span", content(each)), prose(each.description)]),
+    { id: operationId },
+    h(
+      "summary",
+      h("span.badge", { class: { GET: "busy", POST: "good" }[method] ?? "bad" }, method),
+      h("code", path),
+      h("span.soft", prose(summary)),
     ),
+    h(
+      "p",
+      prose(description),
+      " ",
+      scopes.length ? `Needs a token with the scope ${scopes.join(" or ")}.` : "Needs no token.",
+    ),
+    curl(method, shellPath, {
+      body: body && example(body, components),
+      needsToken: scopes.length > 0,
+      streams,
+    }),
+    named.length > 0 && [h("h3", "Parameters"), fields(named)],
+    body && [h("h3", "Body"), fieldsOf(follow(body, components))],
+    h("h3", "Answers"),
+    h("dl.fields", Object.entries(responses).map(answer)),
   );
 }
 
-function model(name, { description, properties, required }) {
-  const rows = Object.entries(properties).map(([field, schema]) => [
-    [h("code", field), required.includes(field) ? " *" : ""],
-    type(schema),
-    prose(schema.description),
-  ]);
-  return h("section.card", { id: name }, h("h2", name), h("p", prose(description)), table(["Field (* required)", "Type", ""], rows));
+function model([name, schema]) {
+  return h(
+    "div.card",
+    { id: name },
+    h("h3", name),
+    h("p", prose(schema.description)),
+    schema.properties ? fieldsOf(schema) : type(schema),
+  );
 }
 
-const { info, paths, components } = await (await fetch("openapi.json")).json();
-document.querySelector("main").append(
+mount(document.querySelector("main"), () => [
   h("h1", `HTTP API ${info.version}`),
-  h("p", info.description),
-  ...Object.entries(paths).flatMap(([path, methods]) => Object.entries(methods).map((each) => operation(path, ...each))),
-  h("h1", "Schemas"),
-  ...Object.entries(components.schemas).map((each) => model(...each)),
-);
+  h("p", info.description, " An error is a ", h("a", { href: "#Problem" }, "Problem"), "."),
+  h("p.contents", ...[...tags, "schemas"].map((tag) => h("a", { href: `#${tag}` }, title(tag)))),
+  firstRequest(),
+  tags.map((tag) =>
+    h(
+      "section",
+      { id: tag },
+      h("h2", title(tag)),
+      operations.filter((each) => each.tags[0] === tag).map(operation),
+    ),
+  ),
+  h("section", { id: "schemas" }, h("h2", "Schemas"), Object.entries(components.schemas).map(model)),
+]);
+// The browser looked for the address's target before there was one.
+document.getElementById(location.hash.slice(1))?.scrollIntoView();

@@ -1,14 +1,18 @@
 """A batch is submitted from outside Python, paused, approved in the browser, and gathered."""
 
 import json
+import os
 import re
 import signal
 import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
 
 from tests.data import ROOT
+from tests.gateway.console.pages import button
 from tests.gateway.gateways import Gateway
 from tests.processes import TOOLFLEET, Site, Worker, clean_env, wait_until
 
@@ -36,7 +40,7 @@ def test_an_example_client_gets_its_results_after_an_approval_in_the_browser(pag
         try:
             expect(page.get_by_role("article")).to_contain_text("customer-7")
             assert client.poll() is None
-            page.get_by_role("button", name="Approve").click()
+            button(page, "Approve").click()
             printed = json.loads(client.communicate(timeout=60)[0])
         finally:
             client.kill()
@@ -49,10 +53,21 @@ def test_the_web_demo_is_decided_in_the_console(page, tmp_path):
     demo = Worker([*TOOLFLEET, "demo", "--web"], tmp_path / "log", clean_env(), tmp_path)
     try:
         page.goto(wait_until(lambda: re.search(r"http://\S+#token=\S+", demo.log))[0])
-        page.get_by_role("button", name="Approve").click()
+        button(page, "Approve").click()
         assert "token" not in page.url
         wait_until(lambda: "refunded 250.00" in demo.log)
         assert demo.stop(signal.SIGINT) == 0
         assert "Traceback" not in demo.log
     finally:
         demo.kill()
+
+
+def test_the_reference_alone_gets_a_developer_to_a_first_result(page, shop):
+    page.goto(f"{shop.url}/docs")
+    expect(page.locator("#start .command code")).to_have_count(4)
+    *commands, _ = page.locator("#start .command code").all_text_contents()
+    env = shop.site.env() | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}", "no_proxy": "*"}
+    ran = subprocess.run(["sh", "-ec", "\necho\n".join(commands)], env=env, capture_output=True, text=True)
+    tools, batch = map(json.loads, ran.stdout.split("\n")[1:])
+    assert "find_order" in [tool["function"]["name"] for tool in tools]
+    assert batch["results"][0]["value"]["status"] == "delivered"
