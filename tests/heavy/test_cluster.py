@@ -8,9 +8,10 @@ import httpx
 import pytest
 
 from tests.broker.redis.everything import use_batches_and_approvals, use_celery
+from tests.broker.redis.servers import self_signed
 from tests.data import ROOT
-from tests.heavy.cluster import Cluster, slot_of
-from tests.processes import TOOLFLEET, Site, free_port
+from tests.heavy.cluster import SLOTS, Cluster, Node, slot_of
+from tests.processes import TOOLFLEET, Site, free_port, wait_until
 from tests.tools import call
 from toolfleet import Fleet, FleetUnavailable, celery_app
 
@@ -102,6 +103,25 @@ def test_namespaces_spread_over_the_nodes(cluster):
         with Fleet(cluster.nodes[0].url, namespace=name) as fleet:
             fleet.submit([call("echo")]).cancel()
     assert all(node.client.keys("{tenant-*") for node in cluster.primaries)
+
+
+def test_nodes_that_announce_addresses_may_share_a_certificate_for_the_urls_name(tmp_path, request):
+    (certificate, tls), ports = self_signed(tmp_path, "DNS:localhost"), (free_port(), free_port())
+    owner, other = (
+        Node(tmp_path / str(port), "--tls-port", port, "--tls-cluster", "yes", *tls) for port in ports
+    )
+    request.addfinalizer(owner.kill), request.addfinalizer(other.kill)
+    owner.cluster("ADDSLOTSRANGE", 0, SLOTS - 1)
+    other.cluster("MEET", "127.0.0.1", ports[0], owner.bus_port)
+    wait_until(lambda: all("cluster_state:ok" in node.cluster("INFO") for node in (owner, other)))
+
+    url = f"rediss://localhost:{ports[1]}?ssl_ca_certs={certificate}"
+    with Fleet(url) as fleet:
+        fleet.submit([call("echo")]).cancel()
+    assert celery_app([], url).backend.get_state("unknown") == "PENDING"
+    assert owner.client.keys("{toolfleet}:*")
+    with pytest.raises(FleetUnavailable, match="mismatch"):
+        Fleet(url.replace("localhost", "127.0.0.1")).status()
 
 
 def test_a_url_may_name_nodes_that_are_down_but_no_other_database(cluster):

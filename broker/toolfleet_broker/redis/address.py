@@ -9,6 +9,7 @@ import redis
 import redis.asyncio
 from redis import exceptions
 
+from toolfleet_broker.redis.certificates import expecting
 from toolfleet_broker.redis.credentials import RotatingCredentials
 from toolfleet_broker.redis.discovery import Discovery
 from toolfleet_broker.redis.failover import FailoverWatch
@@ -89,7 +90,9 @@ class Address:
     def _kind(self, library: Any) -> Any:
         if self.url.socket_path:
             return library.UnixDomainSocketConnection
-        return library.SSLConnection if self.url.tls else library.Connection
+        if not self.url.tls:
+            return library.Connection
+        return library.SSLConnection if self.url.sentinel else expecting(library, self.url.nodes[0].host)
 
     def _options(self) -> dict[str, Any]:
         url = self.url

@@ -10,19 +10,22 @@ import hiredis
 from tests.processes import RedisServer, free_port, wait_until
 
 
+def self_signed(folder, name):
+    """A certificate for `name`, such as DNS:localhost, and the options with which Redis serves it."""
+    certificate, key = folder / "cert.pem", folder / "key.pem"
+    request = f"openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName={name}"
+    subprocess.run([*request.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    files = ("--tls-cert-file", certificate, "--tls-key-file", key, "--tls-ca-cert-file", certificate)
+    return certificate, (*files, "--tls-auth-clients", "no")
+
+
 class TLSServer(RedisServer):
     """Plain on `port`, and with a self-signed `certificate` on `tls_port`."""
 
     def __init__(self, folder, *options):
         folder.mkdir(exist_ok=True)
-        self.certificate, key, self.tls_port = folder / "cert.pem", folder / "key.pem", free_port()
-        request = (
-            "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
-        )
-        files = ("-keyout", key, "-out", self.certificate)
-        subprocess.run([*request.split(), *files], check=True, capture_output=True)
-        tls = ("--tls-port", self.tls_port, "--tls-cert-file", self.certificate, "--tls-key-file", key)
-        super().__init__(folder, *tls, "--tls-auth-clients", "no", *options)
+        (self.certificate, tls), self.tls_port = self_signed(folder, "IP:127.0.0.1"), free_port()
+        super().__init__(folder, "--tls-port", self.tls_port, *tls, *options)
 
 
 class Sentinel(RedisServer):
