@@ -25,7 +25,7 @@ test: $(VENV)/.dev
 	$(BIN)/$(PYTEST) --ignore tests/heavy $(ARGS)
 
 test-heavy: $(VENV)/.dev
-	@sh tests/install_programs.sh redis-server chromium node npm postgres rabbitmq-server firefox
+	@sh tests/install_programs.sh redis-server chromium curl node npm postgres rabbitmq-server firefox
 	$(BIN)/pytest --numprocesses 2 --dist loadfile tests/heavy --ignore tests/heavy/deploy $(ARGS)
 
 test-lowest: .venv-lowest/.lowest
@@ -57,12 +57,13 @@ test-demos: $(PYTHONS:%=$(CONDA)/python-%)
 	done
 
 lint: $(VENV)/.dev
-	@sh tests/install_programs.sh luacheck
+	@sh tests/install_programs.sh luacheck npm
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	luacheck --quiet broker
+	cd toolfleet/gateway && npx --yes @biomejs/biome@2.6.12 ci --error-on-warnings .
 
 bench: $(VENV)/.dev
 	@sh tests/install_programs.sh redis-server
