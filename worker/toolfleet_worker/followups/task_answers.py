@@ -52,11 +52,9 @@ async def answer_task(settings: Settings, followup_id: str, task: TaskAnswer, ba
         ending = Part(request.id, states.FAILURE, app.backend.prepare_exception(ValueError(task.failure)))
     result = part = None
     if not request.ignore_result:
-        key, text = (
-            app.backend.get_key_for_task(request.id),
-            encode_result(request, ending.state, ending.value),
-        )
-        result = TaskResult(key.decode(), Text(text), int(task.app.expires or 0))
+        key = app.backend.get_key_for_task(request.id).decode()
+        text = Text(encode_result(request, ending.state, ending.value))
+        result = TaskResult(key, text, int(task.app.expires or 0))
     if chord := chord_of(settings, task.app, request):
         score: Any = "+inf" if request.group_index is None else request.group_index
         part = ChordPart(chord, Text(encode_part(ending)), score)
