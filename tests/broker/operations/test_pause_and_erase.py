@@ -116,7 +116,7 @@ def test_nothing_of_an_erased_identity_is_left_in_any_key(fleet, served, redis_s
     assert (action.type, action.by) == ("identity.erased", "desk-3")
 
 
-def test_a_batch_is_erased_only_after_its_webhook_has_had_the_results(site, redis_server):
+def test_a_batch_is_erased_only_after_its_webhook_has_had_the_results(site, redis_server, who):
     bodies = []
 
     class Receiver(BaseHTTPRequestHandler):
@@ -128,11 +128,11 @@ def test_a_batch_is_erased_only_after_its_webhook_has_had_the_results(site, redi
     with HTTPServer(("127.0.0.1", 0), Receiver) as server:
         url = f"http://127.0.0.1:{server.server_port}/"
         fleet = site.fleet(webhook_allow=url)
-        fleet.submit([call("echo", value="of-customer-9")], identity="customer-9", webhook=url)
-        assert fleet.erase("customer-9").deferred == 1
+        fleet.submit([call("echo", value=who)], identity=who, webhook=url)
+        assert fleet.erase(who).deferred == 1
         site.worker(runners=1, webhook_allow=url, webhook_secret="whsec_" + "A" * 32)
         server.timeout = 60
         server.handle_request()
     assert b"cancelled" in bodies[0]
-    wait_until(lambda: not keys_holding(redis_server.client, "customer-9"))
-    assert fleet.erase("customer-9").deferred == 0
+    wait_until(lambda: not keys_holding(redis_server.client, who))
+    assert fleet.erase(who).deferred == 0

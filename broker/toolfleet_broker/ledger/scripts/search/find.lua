@@ -10,7 +10,7 @@ local failures = require('failures')
 local listings = require('listings')
 
 -- Looking at one call costs 1.
-local EFFORT, BATCH_COST, CALLS_A_PAGE = 2400, 8, 400
+local EFFORT, BATCH_COST, CALLS_A_PAGE = 1600, 8, 400
 local UNFINISHED = {queued = true, running = true, retrying = true, awaiting_approval = true}
 local SHOWN_AS = {claimed = 'running', awaiting_first = 'queued'}
 local FIELDS = {'calls', 'settled', 'tools', 'identity', 'session', 'expires', 'has_failures', 'failures_gone'}
