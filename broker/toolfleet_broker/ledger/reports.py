@@ -19,7 +19,7 @@ from toolfleet_registry.tools.digests import Uniqueness
 _MOST_CALLS = 512
 _MOST_BYTES = 1 << 20
 _FAILURE_CALLS, _PAUSE_CALLS = 4, 10
-"""How many more calls a failure counts as, for the work of keeping it."""
+"""How many more calls each counts as, for the work of keeping it."""
 _SMALL_BYTES = 1024
 """A Redis that is far past `maxmemory` still gets results up to this size."""
 _MOST_IN_MEMORY = 32 << 20
