@@ -130,6 +130,8 @@ class Rule(Record):
     idempotent: bool = False
     retries: int = 0
     """The tool's own."""
+    unique: bool = False
+    """Whether the tool has `unique_by`."""
     limit: Limit | None = None
 
 

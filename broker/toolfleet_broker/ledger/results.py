@@ -44,6 +44,7 @@ CAUSES: dict[Cause, str] = {
     "sent_before": "its batch was sent before, and those results are no longer kept",
     "not_unique": "it repeats an earlier call",
 }
+_MAY_HAVE_RUN_BEFORE = "But Redis has lost writes, so the tool may have run before."
 
 
 class Result(Struct, array_like=True, gc=False):
@@ -88,18 +89,22 @@ class Ending(Struct):
     reason: str = ""
     log: str = "[]"
     running_since: int | None = None
+    in_doubt: bool = False
+    """Redis has lost writes since the batch came, so the log may lack an attempt."""
 
     def as_result(self) -> Result:
         log = read_log(self.log)
         if self.running_since:
             log.attempts += 1
             log.first_start, log.last_start = log.first_start or self.running_since, self.running_since
-        return Result.of(self.index, self._outcome(may_have_run=log.attempts > 0), self.at, log)
+        return Result.of(
+            self.index, self._outcome(may_have_run=log.attempts > 0 or self.in_doubt), self.at, log
+        )
 
     def _outcome(self, may_have_run: bool) -> Outcome:
         why = self.reason or CAUSES[self.cause]
         if self.status == "denied":
-            return outcomes.denied(why)
+            return outcomes.denied(f"{why} {_MAY_HAVE_RUN_BEFORE}" if self.in_doubt else why)
         if self.status == "invalid":
             return outcomes.invalid(why)
         if self.status == "lost":

@@ -25,6 +25,7 @@ from toolfleet_broker.ledger.reports import Claimed, Report
 from toolfleet_broker.ledger.results import Result, read_chunks, read_log
 from toolfleet_broker.ledger.store import Confirmable, Store
 from toolfleet_broker.ledger.wire import Nothing, Record, Text, Texts
+from toolfleet_broker.ledger.witness import Testimony, Witness
 from toolfleet_broker.redis.facts import read_info
 from toolfleet_broker.settings import ms
 from toolfleet_registry.execution.gate import Grant
@@ -169,15 +170,6 @@ class Exchanged(Confirmable):
     testify_after: int | None = None
 
 
-class Testimony(Record):
-    runner: str
-    runs: Sequence[Raw]
-    others: Sequence[str]
-    """The runners that it saw join."""
-    is_last: bool = False
-    complete: bool = False
-
-
 class _Renew(Record):
     runners: Sequence[str]
     lease: int
@@ -243,6 +235,8 @@ class _Recover(Record):
 
 class Runners:
     def __init__(self, store: Store) -> None:
+        self.witness = Witness()
+        """It outlasts each session, since a runner that joins anew still knows what it began."""
         self._store = store
         self._renewed_at: int | None = None
         self._was_refused = False

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from toolfleet_broker.errors import FleetFull
 from toolfleet_broker.ledger.reports import Begin, Report, Reports, is_large
 from toolfleet_broker.ledger.runners import TOTAL, Exchange, Exchanged, Runners
-from toolfleet_broker.ledger.witness import Witness
 
 _TRY_AGAIN_MS = 250
 _STALLED_SECONDS = 0.05
@@ -30,7 +29,8 @@ class Session:
         self.number = 0
         """Of the latest exchange. The calls that it claimed are reported under this number."""
         self._runners, self._holds_lease = runners, holds_lease
-        self._witness = Witness(runner)
+        self._witness = runners.witness
+        self._witness.join_as(runner)
         self._heard = 0
         self._era: str | None = None
         self._newcomers: Sequence[str] = ()

@@ -185,7 +185,9 @@ local function take(step, request, slice, queued, batch)
   end
   taken.indexes = split_entry(step, batch, queued, entry, count)
   if batch.has_revoked then taken.indexes = require('cancelling').unrevoked(batch, taken.indexes) end
-  if not rule.idempotent then taken.indexes = starts.screen(step, slice.starts, batch, taken.indexes) end
+  if not (rule.idempotent or rule.unique) then
+    taken.indexes = starts.screen(step, slice.starts, batch, taken.indexes)
+  end
   if #taken.indexes == 0 then return end
   if not (rule.idempotent or rule.asks_to_begin) then starts.note(slice.starts, batch, taken.indexes) end
   record_claim(step, request, slice, taken)

@@ -39,7 +39,9 @@ end
 
 -- `finding` is 'nothing_lost', 'all_known' or 'unknown'.
 local function close(step, inquiry, finding)
-  if finding ~= 'nothing_lost' then redis.call('HSET', server.KEY, 'doubt_order', inquiry.order) end
+  if finding ~= 'nothing_lost' then
+    redis.call('HSET', server.KEY, 'doubt_order', inquiry.order, 'loss_turn', inquiry.turn)
+  end
   if finding == 'unknown' then redis.call('HSET', server.KEY, 'doubt_turn', inquiry.turn) end
   redis.call('HDEL', server.KEY, 'inquiry')
   redis.call('DEL', AWAITED, TESTIFIED)
@@ -155,6 +157,18 @@ function doubt.screen(step, facts, batch, indexes)
     table.insert(not witnessed and tonumber(confirmed or batch.turn) > doubt_turn and sure or unsure, index)
   end
   return sure, unsure, 'doubt'
+end
+
+-- Whether the batch is older than a loss of writes, so that the ledger can't say that a call of it did not run.
+function doubt.predates_loss(batch)
+  local inquiry = load_inquiry()
+  return batch.turn <= tonumber(inquiry and inquiry.turn or redis.call('HGET', server.KEY, 'loss_turn') or -1)
+end
+
+-- A runner is back that Redis knows nothing of, as after a restart with no data. No inquiry can list the
+-- others, so starts pause until each has had time to come and testify.
+function doubt.await_strangers(step)
+  redis.call('HSET', server.KEY, 'paused_until', step.now + RENEWAL_MS)
 end
 
 -- Approvals with an `order` up to this were requested before Redis may have lost their decisions.

@@ -54,6 +54,8 @@ function ACTIONS.begin(step, reported)
   end
   if not claim.idempotent then
     if record.paused then return {verdict = 'later'} end
+    -- Redis may have forgotten that this claim was recovered, and the call run elsewhere.
+    if #require('starts').screen(step, record, batch, {reported.index}) == 0 then return {verdict = 'ended'} end
     local run = require('starts').note(record, batch, {reported.index})
     if batch.has_unique then require('unique').note_begun(batch, reported.index, run) end
   elseif batch.has_unique then
@@ -72,6 +74,10 @@ function ACTIONS.reserve(step, reported)
   local batch, index = reported.batch, reported.index
   local answer, why = require('unique').reserve(step, batch, index, reported.claim.lane, reported.report)
   if why then settling.end_calls(step, batch, {index}, why) end
+  -- A call in doubt ends only once it has its values, so that they stay taken.
+  if answer.verdict == 'go' and not reported.claim.idempotent then
+    if #require('starts').screen(step, reported.starts, batch, {index}) == 0 then return {verdict = 'ended'} end
+  end
   return answer
 end
 

@@ -9,7 +9,7 @@ local server = {}
 
 server.KEY = steps.PREFIX .. 'server'
 
-local FIELDS = {'era', 'durable', 'replicas', 'short_at', 'doubt_turn', 'inquiry', 'has_lost_batches'}
+local FIELDS = {'era', 'durable', 'replicas', 'short_at', 'doubt_turn', 'inquiry', 'paused_until', 'has_lost_batches'}
 -- After the replicas fell short, starts that need them pause this long before the next try.
 local PAUSE_MS = 1000
 -- Shortfalls that are further apart than this belong to different outages.

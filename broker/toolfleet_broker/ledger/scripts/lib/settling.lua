@@ -49,7 +49,7 @@ local function drop_calls(batch, indexes, kinds)
 end
 
 -- `results` has the `indexes` of the calls, their shared `status` and their `chunk`, and from `end_calls`
--- also `each` result apart. `simple` and `frees` are as in `Finish` of reports.py.
+-- also `each` result apart, and `in_doubt`. `simple` and `frees` are as in `Finish` of reports.py.
 -- `batch` is from batches.load, and is brought up to date.
 function settling.settle(step, batch, results)
   local indexes, chunk = results.indexes, results.chunk
@@ -72,16 +72,17 @@ end
 -- an `Ending` of results.py, which words them.
 function settling.end_calls(step, batch, indexes, why)
   local states, logs = batches.values(batch, 'state:', indexes), batches.values(batch, 'log:', indexes)
-  local endings = {}
+  local endings, in_doubt = {}, require('doubt').predates_loss(batch)
   for position, index in ipairs(indexes) do
     local state = states[position] and cjson.decode(states[position]) or {}
     endings[position] = cjson.encode({
       index = index, status = why.status, cause = why.cause, reason = why.reason, at = step.stamp,
       log = logs[position] or nil, running_since = state.state == 'running' and state.since or nil,
+      in_doubt = in_doubt or nil,
     })
   end
   settling.settle(step, batch, {
-    indexes = indexes, status = why.status, chunk = table.concat(endings, ','), each = endings,
+    indexes = indexes, status = why.status, chunk = table.concat(endings, ','), each = endings, in_doubt = in_doubt,
   })
 end
 

@@ -8,6 +8,7 @@ local starts = {}
 -- The record that the other functions take. `joined` is the runner's turn, while it is a newcomer.
 function starts.new(step, facts, joined)
   local paused = facts.inquiry or server.lacks_replica(step, facts)
+    or (facts.paused_until and tonumber(facts.paused_until) > step.now)
   -- Only batches with a turn above `floor` may start such calls.
   return {facts = facts, paused = paused, floor = paused and math.huge or joined, runs = {}, any = false}
 end

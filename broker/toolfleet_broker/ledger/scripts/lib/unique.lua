@@ -65,6 +65,7 @@ end
 -- `report` is a `Reserve` of reports.py. Returns the `Answer` and, if the call must end here, why.
 function unique.reserve(step, batch, index, lane, report)
   redis.call('HSET', batch.hash, 'has_unique', '1')
+  batch.has_unique = true
   local first, copy = unpack(redis.call('HMGET', batch.hash, 'first:' .. index, 'copy:' .. index))
   if first then return {verdict = 'duplicate', first = first, result = steps.attach(step, copy)} end
   local record = find(step, report.values)
@@ -105,7 +106,7 @@ function unique.settle(step, batch, results)
     if values then
       local record = hashes.get(UNIQUE .. values, {'began', 'period'})
       local result = results.each and results.each[position] or results.chunk
-      local is_free = results.status ~= 'lost' and (results.frees or not record.began)
+      local is_free = results.status ~= 'lost' and not results.in_doubt and (results.frees or not record.began)
       if is_free then
         unique.forget(step, values)
       else

@@ -54,11 +54,16 @@ local function fence_after_loss(step, request, facts, last)
   return {outcome = 'fenced', testify_after = last}
 end
 
+local function fence_stranger(step, facts, must_testify)
+  if must_testify and not facts.inquiry then doubt.await_strangers(step) end
+  return {outcome = 'fenced', testify_after = must_testify and 0}
+end
+
 return steps.write(function(step, request)
   local key, facts = runners.key(request.runner), server.load()
   local last, told = unpack(redis.call('HMGET', key, 'exchange', 'told'))
   local must_testify = request.era ~= (facts.era or nil) and (request.era or facts.inquiry)
-  if not last then return {outcome = 'fenced', testify_after = must_testify and 0} end
+  if not last then return fence_stranger(step, facts, must_testify) end
   last = tonumber(last)
   if last >= request.number then return {outcome = 'stale'} end
   if last < request.heard then return fence_after_loss(step, request, facts, last) end
