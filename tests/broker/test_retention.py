@@ -40,6 +40,15 @@ def test_a_key_is_free_again_if_no_call_began_or_once_its_own_retention_ends(ser
     wait_until(runs_again)
 
 
+def test_a_call_that_only_waited_for_approval_leaves_its_key_free(fleet):
+    calls = [call("send_email", to="c")]
+    waiting = fleet.submit(calls, approver="pause", key="waited")
+    waiting.wait_until_blocked(30)
+    waiting.cancel()
+    waiting.delete()
+    assert fleet.run(calls, key="waited")[0].ok
+
+
 def test_a_keyed_call_has_the_same_idempotency_key_after_its_batch_is_gone(site):
     (site.folder / "keys.py").write_text(
         "from toolfleet import tool\n"

@@ -108,7 +108,9 @@ def test_a_waiter_gets_an_error_when_its_batch_is_gone(rig):
     rig.carry_on()
     assert rig.runs(gone) == 1
     rig.load.batches.remove(gone)
-    # Only the batch knew the name under which its `key` is stored.
+    # Only the batch knew where it is listed, and the name under which its `key` is stored.
+    for listing in rig.redis.client.keys("*:listing:*"):
+        rig.redis.client.zrem(listing, gone.id)
     for alias in rig.redis.client.keys("*:key:*"):
         if rig.redis.client.get(alias) == gone.id:
             rig.redis.client.delete(alias)

@@ -167,6 +167,8 @@ def _batch_fields(batch: NewBatch, watcher: str | None) -> list[Argument]:
         fields += ("watchers", encode([watcher]))
     if batch.options.identity is not None:
         fields += ("identity", name_digest(batch.options.identity))
+    if batch.paused:
+        fields += ("has_paused", 1)
     if batch.owner:
         fields += ("owner", batch.owner)
     if batch.key:

@@ -23,9 +23,10 @@ end
 function batches.load(id)
   local hash = BATCH .. id
   local calls, settled, chunks, bytes, turn, retention, deadline, expires, cancelled, watchers, streams, followups,
-    parent, owner, identity, key, has_unique, has_witnessed, has_revoked = unpack(redis.call('HMGET', hash,
+    parent, owner, identity, key, has_unique, has_witnessed, has_revoked, has_paused = unpack(redis.call('HMGET', hash,
     'calls', 'settled', 'chunks', 'bytes', 'turn', 'retention', 'deadline', 'expires', 'cancelled', 'watchers',
-    'streams', 'followups', 'parent', 'owner', 'identity', 'key', 'has_unique', 'has_witnessed', 'has_revoked'))
+    'streams', 'followups', 'parent', 'owner', 'identity', 'key', 'has_unique', 'has_witnessed', 'has_revoked',
+    'has_paused'))
   return calls and {
     id = id, hash = hash, calls = tonumber(calls), settled = settled and tonumber(settled) or 0,
     chunks = chunks and tonumber(chunks) or 0, bytes = bytes and tonumber(bytes) or 0,
@@ -33,7 +34,7 @@ function batches.load(id)
     deadline = deadline and tonumber(deadline), expires = expires and tonumber(expires),
     cancelled = cancelled, watchers = watchers, streams = streams, followups = followups, parent = parent,
     owner = owner, identity = identity, key = key, has_unique = has_unique, has_witnessed = has_witnessed,
-    has_revoked = has_revoked,
+    has_revoked = has_revoked, has_paused = has_paused,
   } or nil
 end
 

@@ -10,6 +10,9 @@ local timers = require('timers')
 
 local cancelling = {}
 
+-- A cancelled call's arguments are copied, to be kept with the failures.
+local BYTES_AN_EFFORT = 8192
+
 local function interrupt(step, batch, index, cause)
   local state = calls.state(batch.id, index) or {}
   if state.runner then
@@ -28,12 +31,13 @@ function cancelling.sweep(step, id)
   local swept, unsettled = tonumber(redis.call('HGET', batch.hash, 'swept') or 0), {}
   while swept < batch.calls and step.effort > 0 do
     local index = hashes.digits(swept)
-    if redis.call('HEXISTS', batch.hash, 'call:' .. index) == 1 then
+    local size = redis.call('HSTRLEN', batch.hash, 'call:' .. index)
+    if size > 0 then
       redis.call('HDEL', batch.hash, 'next:' .. index)
       interrupt(step, batch, index, batch.cancelled)
       unsettled[#unsettled + 1] = index
     end
-    swept, step.effort = swept + 1, step.effort - 1
+    swept, step.effort = swept + 1, step.effort - 1 - size / BYTES_AN_EFFORT
   end
   redis.call('HSET', batch.hash, 'swept', swept)
   if #unsettled > 0 then

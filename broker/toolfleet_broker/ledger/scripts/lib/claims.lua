@@ -118,11 +118,12 @@ local function split_entry(step, batch, queued, entry, count)
   return {unpack(indexes, 1, count)}
 end
 
--- All claims of one step on one lane and bucket read the same.
+-- All claims of one step on one lane, bucket and state read the same.
 local function encode_claim(step, request, slice, taken)
-  local rule, name = taken.rule, taken.bucket and taken.lane .. ' ' .. taken.bucket or taken.lane
+  local rule, state = taken.rule, taken.asks_to_begin and 'claimed' or 'running'
+  local name = state .. (taken.bucket or '') .. taken.lane
   slice.encoded[name] = slice.encoded[name] or cjson.encode({
-    state = rule.asks_to_begin and 'claimed' or 'running', runner = request.runner, exchange = request.number,
+    state = state, runner = request.runner, exchange = request.number,
     since = step.stamp, lane = taken.lane, bucket = taken.bucket, idempotent = rule.idempotent, retries = rule.retries,
   })
   return slice.encoded[name]
@@ -155,7 +156,7 @@ local function describe_claim(step, request, slice, taken)
   local stored_calls = batches.values(batch, 'call:', indexes)
   local kind, tool = lanes.split(taken.lane)
   local claim = {
-    batch = batch.id, kind = kind, tool = tool, slot = taken.rule.slot, asks_to_begin = taken.rule.asks_to_begin,
+    batch = batch.id, kind = kind, tool = tool, slot = taken.rule.slot, asks_to_begin = taken.asks_to_begin,
     options = steps.attach(step, options), calls = steps.attach(step, stored_calls),
   }
   if taken.resumed then
@@ -174,7 +175,11 @@ local function take(step, request, slice, queued, batch)
   if not batch or batch.cancelled or batches.is_past_deadline(step, batch) then
     return lanes.count(step, queued.lane, -entry.left)
   end
-  local taken = {batch = batch, lane = queued.lane, rule = rule, resumed = entry.resumed, indexes = entry.indexes}
+  local taken = {
+    batch = batch, lane = queued.lane, rule = rule, resumed = entry.resumed, indexes = entry.indexes,
+    -- A call that the batch's own approver paused is gated, whatever its tool.
+    asks_to_begin = rule.asks_to_begin or (batch.has_paused and rule ~= INTERNAL),
+  }
   local count = math.min(#entry.indexes, room_in_slice(request.free, rule))
   if rule.limit then
     local limits = require('limits')
@@ -189,7 +194,7 @@ local function take(step, request, slice, queued, batch)
     taken.indexes = starts.screen(step, slice.starts, batch, taken.indexes)
   end
   if #taken.indexes == 0 then return end
-  if not (rule.idempotent or rule.asks_to_begin) then starts.note(slice.starts, batch, taken.indexes) end
+  if not (rule.idempotent or taken.asks_to_begin) then starts.note(slice.starts, batch, taken.indexes) end
   record_claim(step, request, slice, taken)
   describe_claim(step, request, slice, taken)
 end
