@@ -13,7 +13,6 @@ from toolfleet.gateway.batch_events import batch_events, wait_until_blocked
 from toolfleet.gateway.call_shapes import Calls
 from toolfleet.gateway.events import Events
 from toolfleet.gateway.operation import EVENTS, Operations, Request
-from toolfleet.gateway.operation import Text as Text
 from toolfleet.gateway.problems import Refusal
 from toolfleet_broker.client import approval
 from toolfleet_broker.client.approvals import list_approvals
@@ -86,7 +85,7 @@ class Batch(Struct):
 @operations.add(
     "POST /v1/batches",
     "submit",
-    problems=(409, 429),
+    problems=(404, 409, 429),
     headers={"Idempotency-Key": _KEY_HEADER, "traceparent": _TRACE_HEADER},
 )
 async def submit_batch(request: Request, query: Wait, body: NewBatch) -> Batch:
@@ -109,6 +108,8 @@ async def submit_batch(request: Request, query: Wait, body: NewBatch) -> Batch:
     try:
         return await _run(request, submission, query)
     except BatchNotFound:
+        if not request.gateway.waits.closing:
+            raise  # It was stored, and its retention has ended already.
         raise Refusal(503, "the gateway stopped before the batch was stored; send it again") from None
 
 

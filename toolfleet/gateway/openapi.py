@@ -23,6 +23,7 @@ _PROBLEMS = {
     413: "The request is past a limit. Nothing was stored.",
     422: "A parameter or field is wrong. `detail` names it.",
     429: "A queue, this token's share, or Redis is full. Nothing was stored. Retry after `Retry-After`.",
+    431: "The request's line and headers are past their limit.",
     503: "Redis or a worker is out of reach. Try again after `Retry-After`.",
 }
 _EVENT = {
@@ -96,7 +97,7 @@ def _tag(operation: Operation) -> str:
 
 
 def _statuses(operation: Operation) -> list[int]:
-    statuses = {503, *operation.problems}
+    statuses = {431, 503, *operation.problems}
     for applies, more in (
         (operation.scopes, (401, 403)),
         ("{" in operation.path, (404, 422)),

@@ -10,9 +10,15 @@ const AIMING_MS = 1500;
 
 let pointedAt = -Infinity;
 
-/** Call it as a pointer moves or presses over the list. */
-export function notePointer() {
-  pointedAt = performance.now();
+/** Call it as a pointer moves or presses over the list. A press counts until it ends. */
+export function notePointer(event) {
+  pointedAt = event.buttons ? Infinity : performance.now();
+}
+
+for (const end of ["pointerup", "pointercancel"]) {
+  addEventListener(end, () => {
+    pointedAt = Math.min(pointedAt, performance.now());
+  });
 }
 
 export function rowsWanted() {
