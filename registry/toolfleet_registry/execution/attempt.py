@@ -4,7 +4,7 @@ import asyncio
 import logging
 import traceback
 from collections.abc import Awaitable, Coroutine
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 from toolfleet_registry.context import RunContext, current_call
@@ -28,6 +28,8 @@ CLEAN_UP_SECONDS = 1.0
 """How long a cancelled coroutine may take to end before its call settles without it."""
 _SHORTEST_TIMER = 0.002
 
+_spellings = lru_cache(1024)(spellings)
+
 log = logging.getLogger("toolfleet.call")
 log.addHandler(logging.NullHandler())  # A failure is a result. Only a program that set up logging hears more.
 
@@ -38,25 +40,21 @@ def prepares(tool: BaseTool) -> bool:
     return bool(tool.conditions or policy.auth or policy.unique_by or is_gate(policy.approver))
 
 
+def needs_preparing(tool: BaseTool, grant: Grant | None) -> bool:
+    return bool(grant or tool.policy.process or prepares(tool))
+
+
 class Attempt:
     """One attempt at one call. A subclass hears how it ended through `finish`, exactly once.
 
     All methods run on the loop's thread, but for the body of a blocking tool and what it calls.
     """
 
-    # Where every attempt starts from. As class attributes they cost a quick call nothing.
-    was_prepared = False
-    began = False
-    ended = False
-    in_thread = False
-    """Whether a thread has the body. It can't be stopped, so it may outlast the attempt."""
-    thread_time: ThreadTime | None = None
-    task: asyncio.Task[None] | None = None
-    _portal: LoopPortal | None = None
-    _cleared: str | None = None
-    _expired = False
-    _limit: float | None = None
-    _since = 0.0
+    __slots__ = (
+        *("tool", "arguments", "ctx", "terms", "history", "grant", "task", "thread_time"),
+        *("was_prepared", "began", "ended", "in_thread"),
+        *("_timeouts", "_ticket", "_portal", "_cleared", "_expired", "_limit", "_since"),
+    )
 
     def __init__(
         self,
@@ -74,7 +72,17 @@ class Attempt:
         self.terms = terms
         self.history = history
         self.grant = grant
+        self.task: asyncio.Task[None] | None = None
+        self.thread_time: ThreadTime | None = None
+        self.was_prepared = self.began = self.ended = False
+        self.in_thread = False
+        """Whether a thread has the body. It can't be stopped, so it may outlast the attempt."""
         self._timeouts = timeouts
+        self._portal: LoopPortal | None = None
+        self._cleared: str | None = None
+        self._expired = False
+        self._limit: float | None = None
+        self._since = 0.0
         # The body takes this to begin, and `withdraw` to keep it from beginning. A pop is atomic.
         self._ticket = [True]
 
@@ -130,8 +138,7 @@ class Attempt:
         self.task = None  # Breaks a cycle, so that a finished attempt is freed at once.
 
     def needs_preparing(self) -> bool:
-        tool = self.tool
-        return bool(self.grant or tool.policy.process or prepares(tool) or is_gate(self.terms.approver))
+        return needs_preparing(self.tool, self.grant) or is_gate(self.terms.approver)
 
     async def attempt(self) -> Outcome | None:
         """None once a thread has the body, and will end the attempt."""
@@ -161,7 +168,7 @@ class Attempt:
             self._cleared = verdict.digest
         if tool.policy.auth:
             ctx.credential = await tool.policy.auth.resolve(ctx, tool.name)
-            self._hide(spellings((*tool.secrets, *ctx.credential.secrets())))
+            self._hide(_spellings((*tool.secrets, *ctx.credential.secrets())))
         if not await self.may_begin():
             return arguments, self._stopped()
         await tool.warm_up()
@@ -229,8 +236,7 @@ class Attempt:
         """Time out the present stage after `seconds` of the call's own time."""
         self._limit = seconds
         if seconds:
-            self._since = self._timeouts.now()
-            self._timeouts.set(self._check_time, seconds)
+            self._since = self._timeouts.set(self._check_time, seconds)
         else:
             self._timeouts.clear(self._check_time)
 

@@ -1,4 +1,4 @@
-"""Time limits that count a call's own time, and cost nothing for work which ends before it first waits."""
+"""Time limits that count a call's own time, and cost little for work which ends quickly."""
 
 import asyncio
 import threading
@@ -12,7 +12,7 @@ _LATE = 0.01
 
 
 class Timeouts:
-    """At most one limit a callback. A timer is made only for those that outlast a turn of the loop.
+    """At most one limit a callback. Only one that is short, or lasts until the next tick, gets a timer.
 
     `on_tick` is told, ten times a second, by when a loop that is not stalled will tick again.
     """
@@ -24,7 +24,6 @@ class Timeouts:
         self._on_tick = on_tick
         self._new: dict[Callable[[], None], tuple[float, Context]] = {}
         self._timers: dict[Callable[[], None], asyncio.TimerHandle] = {}
-        self._arming = False
         self._clock = (time.monotonic() + TICK + _LATE, 0.0)
         """When the next tick is due, and the seconds of all stalls before it. Threads read both at once."""
         self._ticker = loop.call_later(TICK, self._tick)
@@ -42,28 +41,29 @@ class Timeouts:
         due, _ = self._clock
         return due if time.monotonic() > due else None
 
-    def set(self, expire: Callable[[], None], seconds: float) -> None:
-        """Call `expire` after `seconds`, in place of its earlier limit."""
+    def set(self, expire: Callable[[], None], seconds: float) -> float:
+        """Call `expire` after `seconds`, in place of its earlier limit. Returns `now()`."""
         if self._timers and (timer := self._timers.pop(expire, None)):
             timer.cancel()
-        self._new[expire] = time.monotonic() + seconds, copy_context()
-        if not self._arming:
-            self._arming = True
-            self.loop.call_soon(self._arm)
+        (due, stalled), now = self._clock, time.monotonic()
+        if seconds > 2 * TICK:
+            self._new[expire] = now + seconds, copy_context()
+        else:
+            self._new.pop(expire, None)
+            self._timers[expire] = self.loop.call_later(seconds, expire)
+        return (now if now < due else due) - stalled
 
     def clear(self, expire: Callable[[], None]) -> None:
         if self._new.pop(expire, None) is None and (timer := self._timers.pop(expire, None)):
             timer.cancel()
 
-    def _arm(self) -> None:
-        new, self._new, self._arming, now = self._new, {}, False, time.monotonic()
-        for expire, (at, context) in new.items():
-            self._timers[expire] = self.loop.call_later(at - now, expire, context=context)
-
     def _tick(self) -> None:
         (due, stalled), now = self._clock, time.monotonic()
         self._clock = (now + TICK + _LATE, stalled + max(0.0, now - due))
         self._ticker = self.loop.call_later(TICK, self._tick)
+        new, self._new = self._new, {}
+        for expire, (at, context) in new.items():
+            self._timers[expire] = self.loop.call_later(at - now, expire, context=context)
         if self._on_tick:
             self._on_tick(now + TICK + _LATE)
 

@@ -142,7 +142,7 @@ class CheckOptions(bootsteps.Step):  # type: ignore[misc]
 
 
 class Drain(bootsteps.StartStopStep):  # type: ignore[misc]
-    """Waits for the runners. The pool can't: Celery stops it inside the handler of a cold shutdown's signal."""
+    """Waits for the runners. The pool can't: Celery stops it in the handler of a cold shutdown's signal."""
 
     requires = ("celery.worker.components:Pool",)
 

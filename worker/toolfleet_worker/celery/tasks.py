@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable, Coroutine
-from contextvars import ContextVar
 from typing import Any, NoReturn
 
 from billiard.einfo import ExceptionInfo
@@ -11,6 +10,7 @@ from celery.app import trace
 from celery.app.task import Context
 from celery.backends.base import DisabledBackend
 from celery.exceptions import Ignore, Retry, SoftTimeLimitExceeded, WorkerLostError
+from greenlet import getcurrent, greenlet
 
 from toolfleet_registry.context import current_call
 from toolfleet_registry.errors import ToolError, ToolfleetError
@@ -18,6 +18,7 @@ from toolfleet_registry.execution.error_text import describe
 from toolfleet_registry.execution.outcomes import Outcome
 from toolfleet_registry.execution.rendering import read_rendered
 from toolfleet_registry.masking import mask_text, mask_urls
+from toolfleet_worker.celery.internals import keep_requests_in_context
 
 PREFIX = "tool."
 HIDDEN = "{...}"
@@ -33,23 +34,42 @@ trace.logger.addFilter(lambda _: current_call.get() is None)
 class Execution:
     """One body on its way through Celery's tracer. `drive` runs a coroutine to its end."""
 
-    __slots__ = ("body", "drive", "is_abandoned", "outcome", "request", "secrets")
+    __slots__ = ("arguments", "body", "drive", "is_abandoned", "outcome", "request", "secrets", "tracer")
 
     def __init__(
-        self, body: Body, drive: Callable[[Body], Outcome], request: dict[str, Any], secrets: tuple[str, ...]
+        self,
+        tracer: "Tracer",
+        request: dict[str, Any],
+        arguments: dict[str, Any],
+        body: Body,
+        drive: Callable[[Body], Outcome],
+        secrets: tuple[str, ...],
     ) -> None:
-        self.body, self.drive, self.request, self.secrets = body, drive, request, secrets
+        self.tracer = tracer
+        self.request = request
+        self.arguments = arguments
+        self.body = body
+        self.drive = drive
+        self.secrets = secrets
         self.outcome: Outcome | None = None
         self.is_abandoned = False
         """Whether the attempt ended while the body ran, and Celery was told so from outside."""
 
-    def result(self) -> Outcome:
+    def trace(self) -> Outcome:
+        _executions[getcurrent()] = self
+        try:
+            self.tracer.trace(self.request["id"], (), self.arguments, self.request)
+        except Exception:
+            log.exception("Celery's tracer failed")
         if self.outcome is None:
+            _executions.pop(getcurrent(), None)
+            self.body.close()
             raise ToolfleetError("Celery's tracer failed before it ran the tool")
         return self.outcome
 
 
-_starting: ContextVar[Execution | None] = ContextVar("toolfleet_execution", default=None)
+_executions: dict[greenlet, Execution] = {}
+"""Hands an execution past the tracer to its task. Each thread has a greenlet of its own."""
 
 
 class ToolTask(Task):  # type: ignore[misc]
@@ -58,10 +78,9 @@ class ToolTask(Task):  # type: ignore[misc]
 
     @staticmethod
     def run(**_arguments: Any) -> Any:
-        execution = _starting.get()
+        execution = _executions.pop(getcurrent(), None)
         if execution is None:
             raise ToolfleetError("a tool's task runs only on a worker. Send it, or call the tool's function")
-        _starting.set(None)
         execution.outcome = execution.drive(execution.body)
         # No local holds the outcome, since Sentry sends the variables of every frame.
         if execution.outcome.status != "ok" or execution.is_abandoned:
@@ -124,9 +143,10 @@ class Tracer:
     def __init__(self, app: Celery, hostname: str, tool: str, queue: str) -> None:
         self.task = task = app.tasks[PREFIX + tool]
         task.ignore_result, task.backend = True, DisabledBackend(app)  # The ledger keeps the results.
+        keep_requests_in_context(task)
         # Looked up now, because Sentry replaces this function when it starts.
-        self._trace = trace.build_tracer(task.name, task, app.loader, hostname, app=app)
-        self._request = {
+        self.trace = trace.build_tracer(task.name, task, app.loader, hostname, app=app)
+        self._request: dict[str, Any] = {
             "task": task.name,
             "hostname": hostname,
             "delivery_info": {"exchange": "", "routing_key": queue},
@@ -135,25 +155,12 @@ class Tracer:
         }
 
     def request(self, task_id: str, retries: int, timeout: float | None) -> dict[str, Any]:
-        return {
-            **self._request,
-            "id": task_id,
-            "root_id": task_id,
-            "retries": retries,
-            "timelimit": (None, timeout),
-            "headers": {},
-        }
-
-    def trace(self, execution: Execution, arguments: dict[str, Any]) -> None:
-        _starting.set(execution)
-        try:
-            self._trace(execution.request["id"], (), arguments, execution.request)
-        except Exception:
-            if execution.outcome is None:
-                raise
-            log.exception("Celery's tracer failed after the tool had run")
-        finally:
-            execution.body.close()
+        request = self._request.copy()
+        request["id"] = request["root_id"] = task_id
+        request["retries"] = retries
+        request["soft_time_limit"] = timeout
+        request["headers"] = {}
+        return request
 
     def signal_ending(self, request: dict[str, Any], error: Exception, retry_in: float | None) -> None:
         """Send the signal for an attempt that ended outside its tracer, as Celery does for a hard limit."""

@@ -2,12 +2,11 @@
 
 import threading
 import time
-from collections.abc import Awaitable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, Protocol
 
-from toolfleet_broker.ledger.records import Options, StoredCall
+from toolfleet_broker.ledger.records import Options
 from toolfleet_broker.ledger.reports import Claimed, Reports
 from toolfleet_broker.ledger.runners import Answer
 from toolfleet_registry.context import RunContext
@@ -18,7 +17,7 @@ from toolfleet_registry.execution.terms import History, Terms
 from toolfleet_registry.execution.timeouts import Timeouts
 from toolfleet_registry.tools.base import BaseTool
 from toolfleet_registry.tools.conditions import require_available
-from toolfleet_worker.celery.tasks import Execution, Tracer
+from toolfleet_worker.celery.tasks import Body, Execution, Tracer
 from toolfleet_worker.runner.greenlets import Greenlets, wait_for
 from toolfleet_worker.runner.interrupts import current_attempt
 from toolfleet_worker.runner.shared_memory import PREPARING, RUNNING, WAITING, Mark
@@ -43,6 +42,7 @@ class Origin:
     """What the calls of one claim share."""
 
     owner: Owner
+    timeouts: Timeouts
     reports: Reports
     """Of the session that claimed them. Once that is fenced, nobody sends these."""
     tool: BaseTool
@@ -51,6 +51,7 @@ class Origin:
     grant: Grant | None
     slot: str
     asks_to_begin: bool
+    needs_preparing: bool
     is_suspect: bool
     is_traced: bool
     """Whether the process has an OpenTelemetry provider."""
@@ -61,18 +62,42 @@ class Origin:
 class ClaimedAttempt(Attempt):
     """A follow-up is just this: no Celery task, since it runs no tool."""
 
-    has_slot = True
-    refusal: Answer | None = None
-    """The ledger's answer, where it was not to go on."""
+    __slots__ = (
+        "claimed",
+        "cpu_seconds",
+        "execution",
+        "has_slot",
+        "mark",
+        "origin",
+        "refusal",
+        "span",
+        "task_id",
+    )
 
     def __init__(
-        self, origin: Origin, call: StoredCall, ctx: RunContext, terms: Terms, claimed: Claimed, mark: Mark
+        self,
+        origin: Origin,
+        arguments: bytes,
+        ctx: RunContext,
+        terms: Terms,
+        claimed: Claimed,
+        task_id: str,
+        mark: Mark,
     ) -> None:
-        timeouts = origin.owner.timeouts
-        super().__init__(
-            origin.tool, bytes(call.arguments), ctx, terms, origin.history, origin.grant, timeouts
+        Attempt.__init__(
+            self, origin.tool, arguments, ctx, terms, origin.history, origin.grant, origin.timeouts
         )
-        self.origin, self.claimed, self.mark = origin, claimed, mark
+        self.origin = origin
+        self.claimed = claimed
+        self.task_id = task_id
+        self.mark = mark
+        self.has_slot = True
+        self.refusal: Answer | None = None
+        """The ledger's answer, where it was not to go on."""
+        self.span: tracing.Span | None = None
+        self.execution: Execution | None = None
+        self.cpu_seconds: float | None = None
+        """What a blocking tool's body used, once it has ended."""
 
     def finish(self, outcome: Outcome) -> None:
         self.origin.owner.ended(self, outcome)
@@ -83,6 +108,8 @@ class ClaimedAttempt(Attempt):
 
 class CheckAttempt(ClaimedAttempt):
     """Answers whether a tool is available, or whether edited arguments would pass. Runs no body."""
+
+    __slots__ = ()
 
     async def attempt(self) -> Outcome:
         current_attempt.set(self)
@@ -99,21 +126,14 @@ class CheckAttempt(ClaimedAttempt):
 class ToolAttempt(ClaimedAttempt):
     """Its body is one execution of the tool's Celery task."""
 
-    span: tracing.Span | None = None
-    execution: Execution | None = None
-    cpu_seconds: float | None = None
-    """What a blocking tool's body used, once it has ended."""
-
-    @property
-    def task_id(self) -> str:
-        return task_id_of(self.origin.options, self.claimed.batch, self.claimed.index)
+    __slots__ = ()
 
     def attempt(self) -> Coroutine[Any, Any, Outcome | None]:
         current_attempt.set(self)
         self.mark.stage = PREPARING
         if self.origin.is_traced:
             self.span = tracing.start(self.tool.name, self.ctx, self.origin.options.trace, self.claimed)
-        return super().attempt()
+        return Attempt.attempt(self)
 
     async def is_first(self, arguments: dict[str, Any]) -> bool:
         uniqueness = self.tool.uniqueness(arguments)
@@ -134,33 +154,32 @@ class ToolAttempt(ClaimedAttempt):
         return self.refusal is None
 
     def needs_preparing(self) -> bool:
-        return self.origin.asks_to_begin or super().needs_preparing()
+        return self.origin.needs_preparing or self.terms.approver is not None
 
     def start_thread(self, arguments: dict[str, Any]) -> None:
         self.mark.stage = WAITING
         super().start_thread(arguments)
 
-    async def run_body(self, arguments: dict[str, Any]) -> Outcome:
-        execution, trace = self._begin(arguments, wait_for)
-        await self.origin.owner.greenlets.run(trace, self.mark.position)
-        return execution.result()
+    def run_body(self, arguments: dict[str, Any]) -> Awaitable[Outcome]:
+        return self.origin.owner.greenlets.run(self._begin(arguments, wait_for).trace, self.mark.position)
 
     def run_blocking_body(self, arguments: dict[str, Any]) -> Outcome:
         self.mark.thread, self.mark.native_thread = threading.get_ident(), threading.get_native_id()
-        execution, trace = self._begin(arguments, run_to_end)
-        trace()
+        outcome = self._begin(arguments, run_to_end).trace()
         assert self.thread_time
         self.cpu_seconds = self.thread_time.cpu_here()
-        return execution.result()
+        return outcome
 
-    def _begin(self, arguments: dict[str, Any], drive: Any) -> tuple[Execution, "partial[None]"]:
+    def _begin(self, arguments: dict[str, Any], drive: Callable[[Body], Outcome]) -> Execution:
         mark, owner = self.mark, self.origin.owner
-        mark.began_at, mark.stage = time.monotonic(), RUNNING
+        mark.began_at = time.monotonic()
+        mark.stage = RUNNING
         tracer = owner.tracer_for(self.tool.name)
         request = tracer.request(self.task_id, self.history.attempts, self.terms.timeout)
-        execution = self.execution = Execution(self.body(arguments), drive, request, self.ctx.secrets)
+        execution = Execution(tracer, request, arguments, self.body(arguments), drive, self.ctx.secrets)
+        self.execution = execution
         owner.began(self)
-        return execution, partial(tracer.trace, execution, arguments)
+        return execution
 
 
 def task_id_of(options: Options, batch: str, index: int) -> str:

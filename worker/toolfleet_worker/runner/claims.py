@@ -11,6 +11,7 @@ from toolfleet_broker.ledger.runners import Claim
 from toolfleet_broker.ledger.session import Session
 from toolfleet_registry.context import Progress, RunContext
 from toolfleet_registry.execution import outcomes
+from toolfleet_registry.execution.attempt import needs_preparing
 from toolfleet_registry.execution.terms import Terms
 from toolfleet_registry.providers.schemas import unknown_tool
 from toolfleet_registry.tools.approvers import Approver
@@ -79,21 +80,24 @@ class ClaimReader:
                 unknown = self._unknown(claim.tool)
                 report_end(session.reports, Claimed(batch, call.index, exchange, now, log), unknown, now)
             return
+        grant = claim.read_grant()
         origin = Origin(
             owner=owner,
+            timeouts=owner.timeouts,
             reports=session.reports,
             tool=tool,
             options=options,
             history=history_of(log),
-            grant=claim.read_grant(),
+            grant=grant,
             slot=claim.slot,
             asks_to_begin=claim.asks_to_begin,
+            needs_preparing=claim.asks_to_begin or needs_preparing(tool, grant),
             is_suspect=claim.kind == "suspect",
             is_traced=tracing.is_on(),
             claimed_at=time.monotonic(),
         )
         kind, terms = _KINDS[claim.kind], self._terms(tool, claim, options)
-        take_mark = partial(self._marks.take, exchange, batch_number(batch))
+        marked_batch = batch_number(batch)
         is_unique = bool(tool.policy.unique_by)
         tool_number = self._tool_numbers[claim.tool] if kind is ToolAttempt else -1
         for call in claim.read_calls():
@@ -111,16 +115,11 @@ class ClaimReader:
                 key_index=options.key_index,
                 on_progress=partial(self._on_progress, (batch, index)),
             )
-            mark = take_mark(index, tool_number, terms.timeout or 0, task_id_of(options, batch, index))
-            own_terms = self._terms(tool, claim, options, call.approver) if call.pause else terms
-            yield kind(
-                origin,
-                call,
-                ctx,
-                own_terms,
-                Claimed(batch, index, exchange, now, log, is_unique=is_unique),
-                mark,
-            )
+            task_id = task_id_of(options, batch, index)
+            mark = self._marks.take(exchange, marked_batch, index, tool_number, terms.timeout or 0, task_id)
+            claimed = Claimed(batch, index, exchange, now, log, is_unique=is_unique)
+            own_terms = self._terms(tool, claim, options, paused=True) if call.pause else terms
+            yield kind(origin, bytes(call.arguments), ctx, own_terms, claimed, task_id, mark)
 
     def _options(self, claim: Claim) -> Options:
         if (options := claim.read_options()) is None:

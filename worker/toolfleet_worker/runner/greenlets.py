@@ -16,7 +16,13 @@ from toolfleet_worker.runner.shared_memory import NO_MARK, RunnerStatus
 T = TypeVar("T")
 
 _MOST_IDLE = 256
-_DONE = object()
+
+
+class _Returned:
+    """Tells a function's value from what a coroutine suspends on."""
+
+    __slots__ = ("value",)
+    value: Any
 
 
 class Greenlets:
@@ -27,7 +33,7 @@ class Greenlets:
         self._idle: list[greenlet] = []
 
     @types.coroutine
-    def run(self, function: Callable[[], None], mark: int) -> Generator[Any, Any, None]:
+    def run(self, function: Callable[[], T], mark: int) -> Generator[Any, Any, T]:
         """Await `function`, which may call `wait_for`. While it has the loop, the status names `mark`."""
         worker = self._idle.pop() if self._idle else _new_greenlet()
         worker.gr_context = getcurrent().gr_context
@@ -39,17 +45,20 @@ class Greenlets:
                 suspended_on = worker.switch(message)
             finally:
                 status.on_loop = NO_MARK
-            if suspended_on is _DONE:
+            if type(suspended_on) is _Returned:
                 break
             try:
                 message = yield suspended_on
             except BaseException as error:
                 message = error
+        value: T = suspended_on.value
+        suspended_on.value = None
         if len(self._idle) < _MOST_IDLE:
             worker.gr_context = None
             self._idle.append(worker)
         else:
             worker.switch(None)
+        return value
 
 
 def _new_greenlet() -> greenlet:
@@ -59,8 +68,10 @@ def _new_greenlet() -> greenlet:
 
 
 def _serve() -> None:
-    while function := _switch_to_parent(_DONE):
-        function()
+    returned, parent = _Returned(), getcurrent().parent
+    assert parent is not None
+    while function := parent.switch(returned):
+        returned.value = function()
         del function
 
 

@@ -14,6 +14,7 @@ import uvloop
 
 from toolfleet_registry.errors import ToolfleetError
 from toolfleet_registry.execution.stop_signals import outlive_stop_signals
+from toolfleet_worker.celery.internals import keep_tasks_in_context
 from toolfleet_worker.celery.process_signals import announce_exit, announce_start
 from toolfleet_worker.runner.runner import serve
 from toolfleet_worker.runner.worker import Worker
@@ -41,6 +42,7 @@ def run_separately(worker: Worker, row: int, sockets: list[socket.socket]) -> in
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     gc.set_threshold(20_000)  # Calls leave few cycles, so the collector has little to find.
+    keep_tasks_in_context()
     announce_start(worker.app)
     code = 0
     try:

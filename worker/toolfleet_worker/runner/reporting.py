@@ -34,7 +34,7 @@ def report_attempt(
 ) -> Outcome:
     """Report on an attempt that has ended, `seconds` after its claim. Returns the outcome as it is stored."""
     origin, call, refusal = attempt.origin, attempt.claimed, attempt.refusal
-    reports, now = origin.reports, call.at + round(seconds * 1000, 2)
+    reports, now = origin.reports, call.at + int(seconds * 100_000) / 100
     if outcome is HANDED_BACK:
         reports.release(call)
     elif refusal and refusal.verdict != "stop":  # The ledger has taken it back or settled it, unless:
@@ -111,6 +111,8 @@ def report_pause(
 def _log_after(call: Claimed, outcome: Outcome, began_at: float, event: Event | None) -> AttemptLog:
     """`event` is given where the call goes on."""
     before, began = call.log or _NO_LOG, began_at if outcome.ran else None
+    if not (call.log or event or outcome.crashed):  # Nearly every call: it ends at its first attempt.
+        return AttemptLog(attempts=int(outcome.ran), first_start=began, last_start=began)
     history = history_of(call.log).after(outcome)
     return AttemptLog(
         attempts=history.attempts,
