@@ -52,7 +52,8 @@ class _Server:
         self._function = reference
         return Answer()
 
-    def _call(self, call: Call) -> Answer:
+    def _call(self, fields: tuple[Any, ...]) -> Answer:
+        call = Call(*fields)
         ctx = RunContext(**call.context, on_progress=self._send_progress)
         ctx.secrets, ctx.max_result_bytes = call.secrets, call.max_result_bytes
         hide_from_logs(ctx.secrets)
@@ -80,7 +81,7 @@ def _answer(handle: Callable[[Any], Answer], request: bytes) -> bytes:
         trace = traceback.format_exc()
         with suppress(Exception):
             framed = frame(Answer(error=error, traceback=trace))
-            if str(pickle.loads(framed[LENGTH.size :]).error) == str(error):
+            if str(Answer(*pickle.loads(framed[LENGTH.size :])).error) == str(error):
                 return framed
         # Many exceptions don't survive pickling. Keep the name and the message.
         namesake = type(type(error).__name__, (Exception,), {})

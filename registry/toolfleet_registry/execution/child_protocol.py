@@ -25,5 +25,6 @@ class Answer(NamedTuple):
 
 
 def frame(message: Any) -> bytes:
-    pickled: bytes = cloudpickle.dumps(message)
+    """A `Call` or an `Answer` travels as a plain tuple, since pickling a class's name costs most of a call."""
+    pickled: bytes = cloudpickle.dumps(tuple(message) if isinstance(message, Call | Answer) else message)
     return LENGTH.pack(len(pickled)) + pickled

@@ -63,7 +63,7 @@ class _Child:
         loop = asyncio.get_running_loop()
         try:
             await loop.sock_sendall(self._socket, request)
-            while not isinstance(message := await self._receive(loop), Answer):
+            while not isinstance(message := await self._receive(loop), tuple):
                 if ctx:
                     ctx.progress(message.message, message.done, message.total)
         except (EOFError, ConnectionError):
@@ -72,9 +72,10 @@ class _Child:
         except BaseException:
             self.kill()
             raise
-        if message.error is not None:
-            message.error.__cause__ = ChildTraceback(message.traceback)
-        return message
+        answer = Answer(*message)
+        if answer.error is not None:
+            answer.error.__cause__ = ChildTraceback(answer.traceback)
+        return answer
 
     async def _receive(self, loop: asyncio.AbstractEventLoop) -> Any:
         received = self._received

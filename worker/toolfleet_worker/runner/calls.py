@@ -52,6 +52,9 @@ class Calls:
         self.claims = ClaimReader(worker, assignment, deps, followups, self.marks, self._progress.__setitem__)
         self._asking: dict[CallKey, asyncio.Future[Answer]] = {}
         self._cleaning_up: set[asyncio.Task[None]] = set()
+        self._last_exchange = self._unfinished = 0
+        self._all_finished = False
+        """Whether the last exchange claimed calls, and each has ended."""
         # A thread that nothing will ever end must not use up the caller's own process.
         self._lingering_keep_slots = not worker.in_process
 
@@ -59,10 +62,13 @@ class Calls:
         """Act on an exchange's reply."""
         if not session.has_reports:
             self.marks.all_reported()
+        self._last_exchange, self._unfinished = session.number, 0
+        self._all_finished = False
         if reply.claims:
             for attempt in self.claims.attempts(self, session, reply.claims, reply.now):
                 self.held[attempt.claimed.batch, attempt.claimed.index] = attempt
                 self.slots.take(attempt.origin.slot)
+                self._unfinished += 1
                 attempt.start()
             if revoked := revoked_ids():
                 self.revoke(revoked, terminate=False, exchange=session.number)
@@ -70,6 +76,11 @@ class Calls:
             self._answer(answer)
         for notice in reply.notices:
             self._notice(notice)
+
+    @property
+    def more_may_end(self) -> bool:
+        """Whether it is worth a short wait for further reports to share the next exchange."""
+        return bool(self.held) and not (self._all_finished or self._asking)
 
     def answer_for(self, attempt: ClaimedAttempt) -> asyncio.Future[Answer]:
         """To the report that the attempt has just written."""
@@ -80,8 +91,9 @@ class Calls:
 
     def _answer(self, answer: Answer) -> None:
         key = (answer.batch, answer.index)
-        attempt, asking = self.held.get(key), self._asking.get(key)
-        if attempt and attempt.claimed.exchange == answer.exchange and asking and not asking.done():
+        attempt = self.held.get(key)
+        asking = attempt and attempt.claimed.exchange == answer.exchange and self._asking.pop(key, None)
+        if asking and not asking.done():
             asking.set_result(answer)
 
     def _notice(self, notice: Notice) -> None:
@@ -103,6 +115,9 @@ class Calls:
     def ended(self, attempt: ClaimedAttempt, outcome: Outcome) -> None:
         origin, call = attempt.origin, attempt.claimed
         del self.held[call.batch, call.index]
+        if call.exchange == self._last_exchange:
+            self._unfinished -= 1
+            self._all_finished = not self._unfinished
         if self._asking:
             self._asking.pop((call.batch, call.index), None)
         hung = attempt.in_thread and attempt.began

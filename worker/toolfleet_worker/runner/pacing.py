@@ -4,7 +4,7 @@ A process computes on one core, however many threads it has. So a runner takes o
 as it can do at once, and the rest of a batch goes to other runners and other workers.
 """
 
-CPU_AN_EXCHANGE = 0.01
+CPU_AN_EXCHANGE = 0.02
 _MOST_TOOLS = 64
 
 

@@ -20,10 +20,11 @@ THREADS: Final = "threads"
 CHILDREN: Final = "children"
 
 INTERNAL_SLOTS = 128
+_CHILDREN_A_RUNNER = 16
 UNREPORTED_BYTES = 64 * MIB
 """Past this many bytes of results that Redis has not taken, a worker claims nothing."""
 
-Role = Literal["async", "sync", "shared", "suspect"]
+Role = Literal["async", "sync", "process", "shared", "suspect"]
 
 
 class Assignment(msgspec.Struct, frozen=True):
@@ -53,34 +54,46 @@ class Plan:
         if not self.queue_of:
             raise ToolfleetError("this worker has no tools to serve")
         self.first_queues = frozenset(settings.queue or self.queue_of.values())
-        self.most_runners = settings.runners or 2 * self._cores
+        self.most_runners = settings.runners or 2 * self._cores + self._count("process", 1)
 
     def served(self, queues: Collection[str]) -> list[str]:
         return [name for name, queue in self.queue_of.items() if queue in queues]
 
     def runners(self, queues: Collection[str]) -> list[Assignment]:
+        tools: dict[Role, list[str]] = {}
+        for name in self.served(queues):
+            tools.setdefault(self._role_for(self._tools[name]), []).append(name)
+        counts = {role: self._count(role, len(tools)) for role in sorted(tools)}
+        total = sum(counts.values())
+        return [
+            each for role, count in counts.items() for each in self._share(role, tools[role], count, total)
+        ]
+
+    def _role_for(self, tool: BaseTool) -> Role:
         """Sync tools get processes of their own, so that their crashes and their GIL spare async calls."""
-        served, settings = self.served(queues), self._settings
-        if self._in_process or settings.runners == 1:
-            return self._share("shared", served, 1, 1)
-        sync = [name for name in served if self._tools[name].blocking]
-        others = [name for name in served if not self._tools[name].blocking]
-        for_sync = for_others = settings.runners or self._cores
-        if settings.runners and sync and others:
-            for_others = settings.runners // 2
-            for_sync = settings.runners - for_others
-        for_sync = min(for_sync, settings.threads, settings.concurrency) if sync else 0
-        for_others = min(for_others, settings.concurrency) if others else 0
-        total = for_sync + for_others
-        return self._share("async", others, for_others, total) + self._share("sync", sync, for_sync, total)
+        if self._in_process or self._settings.runners == 1:
+            return "shared"
+        if tool.policy.process and not self._settings.runners:
+            return "process"
+        return "sync" if tool.blocking else "async"
+
+    def _count(self, role: Role, roles: int) -> int:
+        settings = self._settings
+        if role == "shared":
+            return 1
+        if role == "process":  # Its children do the work, and together they need fewer exchanges.
+            return math.ceil(settings.processes / _CHILDREN_A_RUNNER)
+        if settings.runners:
+            count = (settings.runners + (roles - 1 if role == "sync" else 0)) // roles
+        else:
+            count = self._cores
+        return min(count, settings.concurrency, settings.threads if role == "sync" else count)
 
     def suspect(self, queues: Collection[str]) -> Assignment:
         """For a runner in which one call at a time runs alone."""
         return Assignment("suspect", self.served(queues), {CALLS: 1, SUSPECTS: 1}, MIB)
 
     def _share(self, role: Role, tools: list[str], count: int, total: int) -> list[Assignment]:
-        if not tools:
-            return []
         settings = self._settings
         limits = {CALLS: settings.concurrency, THREADS: settings.threads, CHILDREN: settings.processes}
         kinds = {CALLS, *(slot_for(self._tools[name]) for name in tools)}

@@ -33,6 +33,7 @@ UNKNOWN_AFTER = 1.0
 """How long a new runner gives other workers to advertise before it calls a waiting call's tool unknown."""
 _LONGEST_TIMER = 2.0
 """Later timers are left to the supervisor, so that idle runners stay silent."""
+_GATHER_SECONDS = 0.001
 _STARVED_SECONDS = 0.005
 _RETRY_SECONDS = 0.1
 _PROGRESS_SECONDS = 0.25
@@ -84,7 +85,7 @@ class Runner:
         self._wake_ups = WakeUps(worker.settings, self._hear_wake_up)
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._session: Session | None = None
-        self._woken = False
+        self._woken = self._in_a_hurry = False
         self._draining = False
         self._grace_ends = float("inf")
         self._last_held_at = self._progress_at = self._tally_at = 0.0
@@ -100,9 +101,14 @@ class Runner:
             while not self._is_drained():
                 self._wake.clear()
                 pause = await self._exchange(self._session) if self._session else None
+                gather_until = time.monotonic() + _GATHER_SECONDS
                 await asyncio.sleep(0)  # New calls get their first turn, and the quick ones end in it.
-                if pause != 0 and not self._wake.is_set():
+                if pause == 0:
+                    continue
+                if not self._wake.is_set():
                     await self._idle(pause)
+                if self._calls.more_may_end and time.monotonic() < gather_until:
+                    await self._gather_reports()
         finally:
             await self._close()
 
@@ -134,8 +140,10 @@ class Runner:
             calls.hand_back_unstarted()
         elif self._assignment.role == "suspect" and not (calls.held or calls.slots.is_starved):
             self._drain()
-        if reply.more or session.has_reports or (is_full and not self._draining):
+        if reply.more or (is_full and not self._draining):
             return 0
+        if session.has_reports:
+            self._wake.set()
         timer = reply.next_timer
         return timer / 1000 if timer is not None and timer < _LONGEST_TIMER * 1000 else None
 
@@ -149,6 +157,19 @@ class Runner:
         await self._wake.wait()
         if timer:
             timer.cancel()
+
+    async def _gather_reports(self) -> None:
+        """An exchange costs as much as ten calls, so reports that follow hard on the last one wait briefly."""
+        timer = self._loop.call_later(_GATHER_SECONDS, self._hurry)
+        self._in_a_hurry = False
+        while self._calls.more_may_end and not (self._woken or self._in_a_hurry):
+            self._wake.clear()
+            await self._wake.wait()
+        timer.cancel()
+
+    def _hurry(self) -> None:
+        self._in_a_hurry = True
+        self._wake.set()
 
     async def _wait_for_slot(self) -> None:
         slots = self._calls.slots
