@@ -37,6 +37,10 @@ async def which_task(ctx):
     return which_task_sync(ctx)
 
 
+async def which_task_in_executor():
+    return await asyncio.create_task(asyncio.to_thread(lambda: current_task.name))
+
+
 async def retry_celerys_way(ctx):
     if ctx.attempt == 1:
         raise current_task.retry(countdown=0)
@@ -98,7 +102,7 @@ def exit_at_once():
 
 tools = [
     *(add, flaky, hold, hold_thread, in_child, whoami, exit_at_once),
-    *(send_notice, send_notice_async, which_task, which_task_sync, retry_celerys_way),
+    *(send_notice, send_notice_async, which_task, which_task_sync, which_task_in_executor, retry_celerys_way),
     tool(add, name="heavy", queue="gpu"),
 ]
 app = celery_app(tools)

@@ -85,6 +85,10 @@ def test_each_attempt_is_a_task_with_its_signals_in_the_tools_own_thread(project
         assert (prerun["thread"], success["result"]) == (result.value[3], result.value)
 
 
+def test_the_task_follows_a_call_into_its_own_asyncio_tasks_and_threads(project):
+    assert project.fleet().run([call("which_task_in_executor")])[0].value == "tool.which_task_in_executor"
+
+
 def test_a_call_in_a_child_process_is_a_task_too(project):
     results = project.fleet().run([call("in_child")])
     assert story(heard(project, f"{results.batch_id}-0", "postrun")) == [

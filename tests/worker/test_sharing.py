@@ -211,3 +211,13 @@ def test_concurrency_is_a_total_for_async_and_sync_calls_and_neither_starves_the
     assert sync.wait(30)[0].ok
     assert backlog.status().counts.get("running", 0) <= 2
     backlog.cancel()
+
+
+def test_sync_approvers_of_async_tools_take_a_bounded_number_of_threads(troubled, tmp_path):
+    batch = troubled.fleet().submit([call("wait_after_policy", until=str(tmp_path / "go"))] * 150)
+    wait_until(lambda: len(troubled.entries("judging")) == 64)
+    assert batch.status().counts["queued"] == 86
+    (tmp_path / "go.judged").touch()
+    wait_until(lambda: len(troubled.entries("wait")) == 150)
+    (tmp_path / "go").touch()
+    assert all(result.ok for result in batch.wait(30))

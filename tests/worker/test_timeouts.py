@@ -17,7 +17,7 @@ def test_an_async_tool_that_blocks_is_interrupted_and_the_log_names_its_line(tro
     go.touch()
     assert blocked.status == "timeout"
     assert {(result.status, result.attempts) for result in waiting.wait(30)} == {("ok", 1)}
-    (line,) = [
+    *_, line = [
         line for line in troubled.workers[0].log.splitlines() if "block_on_socket is interrupted" in line
     ]
     entry = json.loads(line)

@@ -69,6 +69,11 @@ async def crashing_policy(name, args):
     segfault()
 
 
+def slow_policy(name, args):
+    wait_sync(args["until"] + ".judged", tag="judging")
+    return "approve"
+
+
 def keep_gil(how: str):
     note(f"keep_gil {os.getpid()}")
     if how == "asleep":
@@ -154,6 +159,7 @@ registry = Registry(
         *(block_on_socket, block_for, block_for_good, use_sync_fleet, terminate_child, collect_garbage),
         tool(segfault, idempotent=True),
         tool(echo, name="crashes_in_policy", approver=crashing_policy),
+        tool(wait, name="wait_after_policy", approver=slow_policy),
         tool(wait, name="wait_again", idempotent=True),
         tool(wait_sync, name="wait_sync_again", idempotent=True),
         tool(hang, name="hang_alone", concurrency=1),

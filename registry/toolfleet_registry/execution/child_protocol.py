@@ -25,6 +25,6 @@ class Answer(NamedTuple):
 
 
 def frame(message: Any) -> bytes:
-    """A `Call` or an `Answer` travels as a plain tuple, since pickling a class's name costs most of a call."""
+    """A `Call` or an `Answer` travels as a plain tuple, since a class is slow to pickle."""
     pickled: bytes = cloudpickle.dumps(tuple(message) if isinstance(message, Call | Answer) else message)
     return LENGTH.pack(len(pickled)) + pickled

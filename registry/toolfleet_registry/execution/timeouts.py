@@ -4,11 +4,14 @@ import asyncio
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from contextvars import Context, copy_context
+from pathlib import Path
 
 TICK = 0.1
 _LATE = 0.01
 """How late a tick may come before the loop counts as stalled."""
+_MOST_SLOWDOWN = 20
 
 
 class Timeouts:
@@ -69,11 +72,12 @@ class Timeouts:
 
 
 class ThreadTime:
-    """The time of the thread that makes this, without its waits for the GIL."""
+    """The time of the thread that makes this, without its waits for the GIL or for a core."""
 
-    __slots__ = ("_clock", "_own_cpu", "_process_cpu", "_started")
+    __slots__ = ("_clock", "_native_id", "_own_cpu", "_process_cpu", "_started")
 
     def __init__(self) -> None:
+        self._native_id = threading.get_native_id()
         # macOS has no clock for another thread, so there a thread's waits for the GIL count as its own.
         has_clock = hasattr(time, "pthread_getcpuclockid")
         self._clock = time.pthread_getcpuclockid(threading.get_ident()) if has_clock else None
@@ -98,4 +102,12 @@ class ThreadTime:
         others = time.process_time() - self._process_cpu - own
         # For each turn that it took, a thread waited for at most one turn of every other.
         waited = min(others, own * (threading.active_count() - 1))
-        return max(own, min(unstalled, time.monotonic() - self._started - waited))
+        wanted_a_core = (own + waited) * self._slowdown()
+        return max(own, min(unstalled, time.monotonic() - self._started - wanted_a_core + own))
+
+    def _slowdown(self) -> float:
+        """How many seconds a second of CPU has taken this thread, on a machine that may be overloaded."""
+        with suppress(OSError, ZeroDivisionError):
+            running, queued, _ = Path(f"/proc/self/task/{self._native_id}/schedstat").read_text().split()
+            return min(1 + int(queued) / int(running), _MOST_SLOWDOWN)
+        return 1

@@ -76,8 +76,7 @@ class ToolTask(Task):  # type: ignore[misc]
     typing = False
     max_retries = None
 
-    @staticmethod
-    def run(**_arguments: Any) -> Any:
+    def run(self, /, **_arguments: Any) -> Any:
         execution = _executions.pop(getcurrent(), None)
         if execution is None:
             raise ToolfleetError("a tool's task runs only on a worker. Send it, or call the tool's function")
@@ -88,6 +87,8 @@ class ToolTask(Task):  # type: ignore[misc]
         if signals.task_success.receivers or signals.task_postrun.receivers:
             return read_rendered(execution.outcome.content, execution.outcome.value)[1]
         return None  # Only those two signals would see the value.
+
+    __call__ = run
 
     def retry(
         self, *_: Any, exc: BaseException | None = None, countdown: float | None = None, **__: Any

@@ -31,6 +31,7 @@ class Owner(Protocol):
     greenlets: Greenlets
 
     def answer_for(self, attempt: "ClaimedAttempt") -> Awaitable[Answer]: ...
+    def prepared(self, attempt: "ClaimedAttempt") -> None: ...
     def tracer_for(self, tool: str) -> Tracer: ...
     def began(self, attempt: "ToolAttempt") -> None: ...
     def ended(self, attempt: "ClaimedAttempt", outcome: Outcome) -> None: ...
@@ -66,10 +67,10 @@ class ClaimedAttempt(Attempt):
         "claimed",
         "cpu_seconds",
         "execution",
-        "has_slot",
         "mark",
         "origin",
         "refusal",
+        "slot",
         "span",
         "task_id",
     )
@@ -91,7 +92,8 @@ class ClaimedAttempt(Attempt):
         self.claimed = claimed
         self.task_id = task_id
         self.mark = mark
-        self.has_slot = True
+        self.slot: str | None = origin.slot
+        """The kind that it has now."""
         self.refusal: Answer | None = None
         """The ledger's answer, where it was not to go on."""
         self.span: tracing.Span | None = None
@@ -142,6 +144,7 @@ class ToolAttempt(ClaimedAttempt):
         return await self._is_granted()
 
     async def may_begin(self) -> bool:
+        self.origin.owner.prepared(self)
         if not self.origin.asks_to_begin:
             return True
         # Until the ledger hears this, it knows that the body has not run and can move the call elsewhere.

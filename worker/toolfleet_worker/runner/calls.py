@@ -20,7 +20,7 @@ from toolfleet_worker.runner.greenlets import Greenlets
 from toolfleet_worker.runner.marks import Marks
 from toolfleet_worker.runner.observer import Observer
 from toolfleet_worker.runner.pacing import Pacing
-from toolfleet_worker.runner.plan import Assignment
+from toolfleet_worker.runner.plan import CALLBACKS, CALLS, Assignment
 from toolfleet_worker.runner.reporting import HANDED_BACK, report_attempt
 from toolfleet_worker.runner.shared_memory import Row
 from toolfleet_worker.runner.slots import Slots
@@ -81,6 +81,12 @@ class Calls:
     def more_may_end(self) -> bool:
         """Whether it is worth a short wait for further reports to share the next exchange."""
         return bool(self.held) and not (self._all_finished or self._asking)
+
+    def prepared(self, attempt: ClaimedAttempt) -> None:
+        if attempt.slot == CALLBACKS:
+            self._give_back_slot(attempt)
+            self.slots.take(CALLS)
+            attempt.slot = CALLS
 
     def answer_for(self, attempt: ClaimedAttempt) -> asyncio.Future[Answer]:
         """To the report that the attempt has just written."""
@@ -146,9 +152,9 @@ class Calls:
             self._on_change()
 
     def _give_back_slot(self, attempt: ClaimedAttempt) -> None:
-        if attempt.has_slot:
-            attempt.has_slot = False
-            self.slots.give_back(attempt.origin.slot)
+        if attempt.slot:
+            self.slots.give_back(attempt.slot)
+            attempt.slot = None
 
     def write_off_lingering(self) -> None:
         """This runner's exit will end those threads, so its successor may have their slots."""

@@ -118,7 +118,7 @@ class ClaimReader:
             task_id = task_id_of(options, batch, index)
             mark = self._marks.take(exchange, marked_batch, index, tool_number, terms.timeout or 0, task_id)
             claimed = Claimed(batch, index, exchange, now, log, is_unique=is_unique)
-            own_terms = self._terms(tool, claim, options, paused=True) if call.pause else terms
+            own_terms = self._terms(tool, claim, options, call.approver) if call.pause else terms
             yield kind(origin, bytes(call.arguments), ctx, own_terms, claimed, task_id, mark)
 
     def _options(self, claim: Claim) -> Options:

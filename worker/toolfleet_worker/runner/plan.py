@@ -9,7 +9,9 @@ import msgspec
 from toolfleet_broker.ledger.runners import INTERNAL, SUSPECTS
 from toolfleet_broker.settings import Settings
 from toolfleet_registry.errors import ToolfleetError
+from toolfleet_registry.execution.threads import is_async
 from toolfleet_registry.limits import MIB
+from toolfleet_registry.tools.approvers import AllOf
 from toolfleet_registry.tools.base import BaseTool
 from toolfleet_registry.tools.registry import Registry
 from toolfleet_worker.runner.cores import usable_cores
@@ -18,6 +20,8 @@ from toolfleet_worker.runner.cores import usable_cores
 CALLS: Final = "calls"
 THREADS: Final = "threads"
 CHILDREN: Final = "children"
+CALLBACKS: Final = "callbacks"
+"""An async call has one while its sync approver, condition or credential provider needs a thread."""
 
 INTERNAL_SLOTS = 128
 _CHILDREN_A_RUNNER = 16
@@ -37,7 +41,17 @@ class Assignment(msgspec.Struct, frozen=True):
 
 
 def slot_for(tool: BaseTool) -> str:
-    return CHILDREN if tool.policy.process else THREADS if tool.blocking else CALLS
+    policy = tool.policy
+    if policy.process or tool.blocking:
+        return CHILDREN if policy.process else THREADS
+    callbacks = (policy.approver, policy.auth and policy.auth.credential_provider, *tool.conditions)
+    return CALLBACKS if any(map(_needs_thread, callbacks)) else CALLS
+
+
+def _needs_thread(callback: object) -> bool:
+    if isinstance(callback, AllOf):
+        return any(map(_needs_thread, callback.gates))
+    return callable(callback) and not is_async(callback)
 
 
 class Plan:
@@ -96,6 +110,7 @@ class Plan:
     def _share(self, role: Role, tools: list[str], count: int, total: int) -> list[Assignment]:
         settings = self._settings
         limits = {CALLS: settings.concurrency, THREADS: settings.threads, CHILDREN: settings.processes}
+        limits[CALLBACKS] = settings.threads
         kinds = {CALLS, *(slot_for(self._tools[name]) for name in tools)}
         slots = {kind: math.ceil(limits[kind] / count) for kind in kinds} | {INTERNAL: INTERNAL_SLOTS}
         if self._in_process:  # It has no other process to give a suspect.

@@ -23,6 +23,7 @@ from toolfleet_worker.runner import messages
 from toolfleet_worker.runner.calls import Calls
 from toolfleet_worker.runner.interrupts import Interrupts
 from toolfleet_worker.runner.messages import Channel
+from toolfleet_worker.runner.outages import OUTAGE
 from toolfleet_worker.runner.plan import Assignment
 from toolfleet_worker.runner.retirement import Retirement
 from toolfleet_worker.runner.shared_memory import Row
@@ -159,7 +160,7 @@ class Runner:
             timer.cancel()
 
     async def _gather_reports(self) -> None:
-        """An exchange costs as much as ten calls, so reports that follow hard on the last one wait briefly."""
+        """An exchange costs as much as ten calls, so reports that come just after one wait for more."""
         timer = self._loop.call_later(_GATHER_SECONDS, self._hurry)
         self._in_a_hurry = False
         while self._calls.more_may_end and not (self._woken or self._in_a_hurry):
@@ -262,7 +263,7 @@ class Runner:
             self._wake.set()
 
     async def _send_tally(self) -> None:
-        with suppress(FleetUnavailable, FormatTooNew):
+        with suppress(*OUTAGE, FormatTooNew):
             await self._calls.observer.send_counts(self._ledger)
 
     def _spawn(self, name: str, job: Coroutine[Any, Any, None]) -> None:

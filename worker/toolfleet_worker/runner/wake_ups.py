@@ -3,11 +3,9 @@
 import asyncio
 from collections.abc import Callable
 
-from redis import exceptions
-
-from toolfleet_broker.errors import FleetUnavailable
 from toolfleet_broker.ledger import Ledger
 from toolfleet_broker.settings import Settings
+from toolfleet_worker.runner.outages import OUTAGE
 
 _WAIT_SECONDS = 30
 _RETRY_SECONDS = 0.25
@@ -30,7 +28,7 @@ class WakeUps:
                     if await ledger.runners.wait_for_message(pool, _WAIT_SECONDS):
                         self.wanted.clear()
                         self._on_message()
-                except (FleetUnavailable, exceptions.ResponseError):
+                except OUTAGE:
                     await asyncio.sleep(_RETRY_SECONDS)
         finally:
             await ledger.close()

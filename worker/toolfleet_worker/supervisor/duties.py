@@ -5,10 +5,7 @@ import logging
 from collections.abc import Callable, Collection
 from contextlib import suppress
 
-from redis import exceptions
-
 from toolfleet_broker.client.connections import close_client
-from toolfleet_broker.errors import FleetUnavailable
 from toolfleet_broker.ledger import Ledger
 from toolfleet_broker.monitor.health import check_redis
 from toolfleet_registry.errors import ToolfleetError
@@ -17,6 +14,7 @@ from toolfleet_worker.celery.revoking import revoke
 from toolfleet_worker.followups.events import post_events
 from toolfleet_worker.runner import messages
 from toolfleet_worker.runner.observer import Observer
+from toolfleet_worker.runner.outages import OUTAGE
 from toolfleet_worker.runner.worker import Worker
 from toolfleet_worker.supervisor.lease import Lease
 from toolfleet_worker.supervisor.membership import Membership
@@ -142,5 +140,5 @@ class Duties:
     async def _recover_others(self) -> None:
         while await self._others_died.wait():
             self._others_died.clear()
-            with suppress(FleetUnavailable, exceptions.ResponseError):  # The next renewal says so again.
+            with suppress(*OUTAGE):  # The next renewal says so again.
                 await self._recovery.of_others(self._lease.judgement_time())

@@ -8,12 +8,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from msgspec.structs import replace
-from redis import exceptions
 
-from toolfleet_broker.errors import FleetUnavailable
 from toolfleet_broker.ledger import Ledger
 from toolfleet_broker.ledger.runners import Renewed
 from toolfleet_broker.settings import Settings
+from toolfleet_worker.runner.outages import OUTAGE
 
 _RENEWALS_A_LEASE = 8
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
@@ -38,7 +37,7 @@ class Lease:
         self._hurried.clear()
         try:
             renewed = await self._ledger.runners.renew(tokens, trouble)
-        except (FleetUnavailable, exceptions.ResponseError) as error:
+        except OUTAGE as error:
             self._steady_since = float("inf")
             if not self._out_of_touch:
                 log.warning("%s. Calls go on, and their results are kept", error)

@@ -73,6 +73,7 @@ def _rule(tool: BaseTool) -> Rule:
     return Rule(
         slot=slot_for(tool),
         asks_to_begin=prepares(tool),
+        unique=bool(tool.policy.unique_by),
         paced=tool.blocking,
         idempotent=tool.policy.idempotent,
         retries=tool.policy.retries or 0,

@@ -7,7 +7,6 @@ of a worker whose lease ran out are recovered by any other; none is the leader.
 import logging
 from contextlib import suppress
 
-from toolfleet_broker.errors import FleetUnavailable
 from toolfleet_broker.ledger import Ledger
 from toolfleet_broker.ledger.records import Options
 from toolfleet_broker.ledger.reports import Claimed, Reports
@@ -18,6 +17,7 @@ from toolfleet_registry.execution.terms import Terms, after_crash, after_timeout
 from toolfleet_registry.limits import MAX_CRASHES
 from toolfleet_worker.runner.attempts import task_id_of
 from toolfleet_worker.runner.observer import Observer, log_loss
+from toolfleet_worker.runner.outages import OUTAGE
 from toolfleet_worker.runner.reporting import history_of, report_end
 from toolfleet_worker.supervisor.autopsy import Autopsy, Finding, Part
 
@@ -65,7 +65,7 @@ class Recovery:
                 self._observer.cut_off(call.tool, task_id, call.read_log().attempts, outcome)
             if outcome.retry_in is None:
                 log_loss(call.tool, call.batch, call.index, of_batch.identity, outcome)
-        with suppress(FleetUnavailable):
+        with suppress(*OUTAGE):
             await tally.send(self._ledger)
 
 

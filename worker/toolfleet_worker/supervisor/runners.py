@@ -7,11 +7,9 @@ import time
 from collections import Counter
 from collections.abc import Callable, Collection
 
-from redis import exceptions
-
-from toolfleet_broker.errors import FleetUnavailable
 from toolfleet_worker.celery.internals import revoked_ids
 from toolfleet_worker.runner import messages
+from toolfleet_worker.runner.outages import OUTAGE
 from toolfleet_worker.runner.plan import Assignment
 from toolfleet_worker.runner.shared_memory import Row
 from toolfleet_worker.runner.worker import MOST_SUSPECT_RUNNERS, Worker
@@ -85,6 +83,8 @@ class Runners:
         for runner in self.live:
             runner.leaving.set()
             runner.channel.send(order)
+            if not runner.joined.done():  # It has no calls, and its lifespan may never open.
+                asyncio.get_running_loop().call_later(_CLOSING_SECONDS, runner.kill)
 
     async def _keep_filled(
         self, assignment: Assignment, plan: list[Assignment], first_start: asyncio.Future[bool]
@@ -161,7 +161,7 @@ class Runners:
         while True:
             try:
                 return await self._recovery.of_own(token, autopsy)
-            except (FleetUnavailable, exceptions.ResponseError):
+            except OUTAGE:
                 if self._last_order:  # Other workers will, when its lease has run out.
                     return None
                 await asyncio.sleep(_RETRY_SECONDS)
@@ -200,7 +200,7 @@ class Runners:
                     await self._membership.advertise()
                 token = runner.token = os.urandom(8).hex()
                 pool = await self._membership.join(token, runner.assignment, self._queues)
-            except (FleetUnavailable, exceptions.ResponseError):
+            except OUTAGE:
                 await asyncio.sleep(_RETRY_SECONDS)
             else:
                 runner.channel.send(messages.Joined(token, pool))
