@@ -1,23 +1,20 @@
 """The one pipeline: validate, approve, authorise, run, render, and decide on a retry."""
 
 import asyncio
-import logging
-import traceback
-from collections.abc import Awaitable, Coroutine
+from collections.abc import Awaitable
 from functools import lru_cache, partial
 from typing import Any
 
 from toolfleet_registry.context import RunContext, current_call
-from toolfleet_registry.errors import InvalidCall, ToolAuthRequired, ToolError
 from toolfleet_registry.execution import outcomes
+from toolfleet_registry.execution.failures import after_error, after_timeout
 from toolfleet_registry.execution.gate import Grant, granted_arguments, judge
 from toolfleet_registry.execution.log_records import hide_from_logs
 from toolfleet_registry.execution.outcomes import Outcome
-from toolfleet_registry.execution.processes import ProcessDied
-from toolfleet_registry.execution.terms import History, Terms, after_crash, after_timeout
-from toolfleet_registry.execution.threads import LoopPortal, current_portal, start_in_thread
+from toolfleet_registry.execution.terms import History, Terms, needs_preparing
+from toolfleet_registry.execution.threads import LoopPortal, current_portal, run_to_end, start_in_thread
 from toolfleet_registry.execution.timeouts import ThreadTime, Timeouts
-from toolfleet_registry.masking import mask_text, mask_urls, spellings
+from toolfleet_registry.masking import spellings
 from toolfleet_registry.tools.approvers import is_gate
 from toolfleet_registry.tools.base import BaseTool
 from toolfleet_registry.tools.conditions import require_available
@@ -29,19 +26,6 @@ CLEAN_UP_SECONDS = 1.0
 _SHORTEST_TIMER = 0.002
 
 _spellings = lru_cache(1024)(spellings)
-
-log = logging.getLogger("toolfleet.call")
-log.addHandler(logging.NullHandler())  # A failure is a result. Only a program that set up logging hears more.
-
-
-def prepares(tool: BaseTool) -> bool:
-    """Whether something that can take time decides if and how the tool's body runs."""
-    policy = tool.policy
-    return bool(tool.conditions or policy.auth or policy.unique_by or is_gate(policy.approver))
-
-
-def needs_preparing(tool: BaseTool, grant: Grant | None) -> bool:
-    return bool(grant or tool.policy.process or prepares(tool))
 
 
 class Attempt:
@@ -296,33 +280,8 @@ class Attempt:
         )
 
     def _failed(self, error: BaseException) -> Outcome:
-        ctx, history = self.ctx, self.history
         if self.ended:
             return Outcome("cancelled")  # Nobody waits for it.
         if self._expired:
             return self._timed_out(stopped=True)
-        if isinstance(error, InvalidCall) and not self.began:
-            return outcomes.invalid(mask_text(str(error), ctx.secrets).encode(errors="replace").decode())
-        if isinstance(error, ProcessDied):
-            return after_crash(
-                str(error), history, began=self.began, may_repeat=self.terms.may_repeat(history)
-            )
-        if isinstance(error, ToolAuthRequired):
-            return outcomes.auth_required(error, ctx, self.began)
-        if log.isEnabledFor(logging.WARNING):
-            trace = mask_urls(mask_text("".join(traceback.format_exception(error)), ctx.secrets))
-            log.warning("%s failed on attempt %d\n%s", self.tool.name, ctx.attempt, trace.rstrip())
-        outcome = outcomes.failed(error, ctx, self.terms.retry_in(history))
-        outcome.harmless = isinstance(error, ToolError) or not self.began
-        return outcome
-
-
-def run_to_end(body: Coroutine[Any, Any, Outcome]) -> Outcome:
-    """Run a coroutine that never suspends, as a blocking tool's does."""
-    try:
-        body.send(None)
-    except StopIteration as end:
-        outcome: Outcome = end.value
-        return outcome
-    body.close()
-    raise RuntimeError("the `invoke` of a blocking tool may await nothing but `call_either`")
+        return after_error(error, self.tool.name, self.ctx, self.terms, self.history, began=self.began)

@@ -2,9 +2,11 @@
 
 import msgspec
 
+from toolfleet_registry.execution.gate import Grant
 from toolfleet_registry.execution.outcomes import Outcome, back_off
-from toolfleet_registry.limits import MAX_CRASHES, MAX_RESULT_BYTES
+from toolfleet_registry.limits import MAX_RESULT_BYTES
 from toolfleet_registry.tools.approvers import Approver, is_gate
+from toolfleet_registry.tools.base import BaseTool
 from toolfleet_registry.tools.policy import Policy
 
 
@@ -64,24 +66,11 @@ class Terms(msgspec.Struct, frozen=True):
         return self.idempotent or history.attempts < self.own_retries
 
 
-def after_crash(cause: str, history: History, *, began: bool, may_repeat: bool) -> Outcome:
-    """The outcome of an attempt whose process died."""
-    crashes = history.crashes + 1
-    again = (may_repeat or not began) and crashes < MAX_CRASHES
-    times = f" ({crashes} times)" if crashes > 1 else ""
-    effect = (
-        "The tool may have run, and its effect is unknown."
-        if began or history.attempts
-        else "The tool did not run."
-    )
-    content = f"Error: the call was lost: {cause}{times}. {effect}"
-    return Outcome("lost", content, ran=began, crashed=True, retry_in=0 if again else None)
+def prepares(tool: BaseTool) -> bool:
+    """Whether something that can take time decides if and how the tool's body runs."""
+    policy = tool.policy
+    return bool(tool.conditions or policy.auth or policy.unique_by or is_gate(policy.approver))
 
 
-def after_timeout(terms: Terms, history: History, *, stopped: bool, retry_timeouts: bool = True) -> Outcome:
-    """The outcome of a body that ran out of time. `stopped` says that it is known to have ended."""
-    content = f"Error: TimeoutError: the call timed out after {terms.timeout:g} s."
-    if not stopped:
-        content += " It could not be stopped and may still finish."
-    safe = terms.idempotent or (retry_timeouts and stopped)
-    return Outcome("timeout", content, ran=True, retry_in=terms.retry_in(history) if safe else None)
+def needs_preparing(tool: BaseTool, grant: Grant | None) -> bool:
+    return bool(grant or tool.policy.process or prepares(tool))

@@ -12,15 +12,17 @@ import inspect
 import os
 import threading
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from toolfleet_registry.errors import ToolfleetError
 from toolfleet_registry.execution.django import close_connections
 
 IDLE_SECONDS = 60
+
+T = TypeVar("T")
 
 _Answer = tuple[Any, BaseException | None]
 _Job = tuple[Callable[[], Any], contextvars.Context, "asyncio.Future[_Answer]"]
@@ -159,6 +161,17 @@ async def _answer_of(awaitable: Awaitable[Any]) -> _Answer:
 
 
 current_portal: contextvars.ContextVar[LoopPortal] = contextvars.ContextVar("toolfleet_portal")
+
+
+def run_to_end(body: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine that never suspends, as a blocking tool's does."""
+    try:
+        body.send(None)
+    except StopIteration as end:
+        value: T = end.value
+        return value
+    body.close()
+    raise RuntimeError("the `invoke` of a blocking tool may await nothing but `call_either`")
 
 
 def is_async(function: Callable[..., Any]) -> bool:

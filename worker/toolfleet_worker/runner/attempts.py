@@ -10,10 +10,11 @@ from toolfleet_broker.ledger.records import Options
 from toolfleet_broker.ledger.reports import Claimed, Reports
 from toolfleet_broker.ledger.runners import Answer
 from toolfleet_registry.context import RunContext
-from toolfleet_registry.execution.attempt import Attempt, run_to_end
+from toolfleet_registry.execution.attempt import Attempt
 from toolfleet_registry.execution.gate import Grant, answer_about_edit
 from toolfleet_registry.execution.outcomes import Outcome
 from toolfleet_registry.execution.terms import History, Terms
+from toolfleet_registry.execution.threads import run_to_end
 from toolfleet_registry.execution.timeouts import Timeouts
 from toolfleet_registry.tools.base import BaseTool
 from toolfleet_registry.tools.conditions import require_available

@@ -9,8 +9,8 @@ from toolfleet_broker.ledger.runners import INTERNAL, SUSPECTS, Answer, Exchange
 from toolfleet_broker.ledger.session import Session
 from toolfleet_registry.context import Progress
 from toolfleet_registry.execution.attempt import CLEAN_UP_SECONDS
+from toolfleet_registry.execution.failures import after_crash
 from toolfleet_registry.execution.outcomes import Outcome, cancelled
-from toolfleet_registry.execution.terms import after_crash
 from toolfleet_registry.execution.timeouts import Timeouts
 from toolfleet_worker.celery.internals import revoked_ids
 from toolfleet_worker.followups.tool import Followups

@@ -11,8 +11,7 @@ from toolfleet_broker.ledger.runners import Claim
 from toolfleet_broker.ledger.session import Session
 from toolfleet_registry.context import Progress, RunContext
 from toolfleet_registry.execution import outcomes
-from toolfleet_registry.execution.attempt import needs_preparing
-from toolfleet_registry.execution.terms import Terms
+from toolfleet_registry.execution.terms import Terms, needs_preparing
 from toolfleet_registry.providers.schemas import unknown_tool
 from toolfleet_registry.tools.approvers import Approver
 from toolfleet_registry.tools.base import BaseTool

@@ -9,8 +9,8 @@ from toolfleet_broker.ledger import Ledger
 from toolfleet_broker.ledger.records import CatalogEntry, Limit, Rule, WorkerInfo, encode
 from toolfleet_broker.ledger.runners import KnownTool, Member
 from toolfleet_broker.settings import ms
-from toolfleet_registry.execution.attempt import prepares
 from toolfleet_registry.execution.rendering import to_wire
+from toolfleet_registry.execution.terms import prepares
 from toolfleet_registry.tools.approvers import is_gate
 from toolfleet_registry.tools.base import BaseTool
 from toolfleet_worker.runner.plan import Assignment, slot_for

@@ -12,8 +12,9 @@ from toolfleet_broker.ledger.records import Options
 from toolfleet_broker.ledger.reports import Claimed, Reports
 from toolfleet_broker.ledger.runners import AbandonedCall
 from toolfleet_broker.monitor.statistics import Tally
+from toolfleet_registry.execution.failures import after_crash, after_timeout
 from toolfleet_registry.execution.outcomes import Outcome
-from toolfleet_registry.execution.terms import Terms, after_crash, after_timeout
+from toolfleet_registry.execution.terms import Terms
 from toolfleet_registry.limits import MAX_CRASHES
 from toolfleet_worker.runner.attempts import task_id_of
 from toolfleet_worker.runner.observer import Observer, log_loss
