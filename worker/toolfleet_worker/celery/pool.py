@@ -160,5 +160,5 @@ class Heartbeats(EventDispatcher):  # type: ignore[misc]
     def send(self, type: str, **fields: Any) -> Any:
         if "active" in fields:
             supervisor: Supervisor = self.app.toolfleet_supervisor
-            fields |= {"active": supervisor.calls_held(), "processed": sum(supervisor.started.values())}
+            fields |= {"active": supervisor.calls_active(), "processed": sum(supervisor.started.values())}
         return super().send(type, **fields)

@@ -41,7 +41,7 @@ class Calls:
         on_change: Callable[[], None],
     ) -> None:
         self._settings, self._on_change = worker.settings, on_change
-        self.held: dict[CallKey, ClaimedAttempt] = {}
+        self.active: dict[CallKey, ClaimedAttempt] = {}
         self.lingering: set[ClaimedAttempt] = set()
         """Attempts that have ended while their threads go on."""
         self.timeouts, self.greenlets = timeouts, Greenlets(row.status)
@@ -66,7 +66,7 @@ class Calls:
         self._all_finished = False
         if reply.claims:
             for attempt in self.claims.attempts(self, session, reply.claims, reply.now):
-                self.held[attempt.claimed.batch, attempt.claimed.index] = attempt
+                self.active[attempt.claimed.batch, attempt.claimed.index] = attempt
                 self.slots.take(attempt.origin.slot)
                 self._unfinished += 1
                 attempt.start()
@@ -80,7 +80,7 @@ class Calls:
     @property
     def more_may_end(self) -> bool:
         """Whether it is worth a short wait for further reports to share the next exchange."""
-        return bool(self.held) and not (self._all_finished or self._asking)
+        return bool(self.active) and not (self._all_finished or self._asking)
 
     def prepared(self, attempt: ClaimedAttempt) -> None:
         if attempt.slot == CALLBACKS:
@@ -97,13 +97,13 @@ class Calls:
 
     def _answer(self, answer: Answer) -> None:
         key = (answer.batch, answer.index)
-        attempt = self.held.get(key)
+        attempt = self.active.get(key)
         asking = attempt and attempt.claimed.exchange == answer.exchange and self._asking.pop(key, None)
         if asking and not asking.done():
             asking.set_result(answer)
 
     def _notice(self, notice: Notice) -> None:
-        if (attempt := self.held.get((notice.batch, notice.index))) is None:
+        if (attempt := self.active.get((notice.batch, notice.index))) is None:
             return
         if notice.kind == "stop":
             self.cancel(attempt, "it was stopped")
@@ -114,13 +114,13 @@ class Calls:
     def report_progress(self) -> None:
         while self._progress:
             key, progress = self._progress.popitem()
-            if attempt := self.held.get(key):
+            if attempt := self.active.get(key):
                 attempt.origin.reports.progress(attempt.claimed, progress)
                 self._on_change()
 
     def ended(self, attempt: ClaimedAttempt, outcome: Outcome) -> None:
         origin, call = attempt.origin, attempt.claimed
-        del self.held[call.batch, call.index]
+        del self.active[call.batch, call.index]
         if call.exchange == self._last_exchange:
             self._unfinished -= 1
             self._all_finished = not self._unfinished
@@ -179,7 +179,7 @@ class Calls:
 
     def revoke(self, task_ids: Container[str], terminate: bool, exchange: int | None = None) -> None:
         """As in Celery, a task that has begun is stopped only with `terminate`."""
-        for attempt in list(self.held.values()):
+        for attempt in list(self.active.values()):
             if exchange not in (None, attempt.claimed.exchange) or not isinstance(attempt, ToolAttempt):
                 continue
             if attempt.task_id in task_ids and (terminate or attempt.withdraw()):
@@ -188,14 +188,14 @@ class Calls:
                     self.observer.revoked(attempt, terminated=False)
 
     def hand_back_unstarted(self) -> None:
-        for attempt in list(self.held.values()):
+        for attempt in list(self.active.values()):
             if attempt.origin.slot != INTERNAL and attempt.withdraw():
                 self._abort(attempt, HANDED_BACK)
 
     def hand_over_repeatable(self) -> None:
         """Have other workers run the calls that may repeat. That is no crash."""
-        movable = [each for each in self.held.values() if each.terms.may_repeat(each.history)]
-        if len(movable) < len(self.held):
+        movable = [each for each in self.active.values() if each.terms.may_repeat(each.history)]
+        if len(movable) < len(self.active):
             # This runner stays for the others, and a body that it can't stop would be running twice.
             movable = [each for each in movable if each.terms.idempotent or each.tool.stoppable]
         for attempt in movable:
@@ -204,7 +204,7 @@ class Calls:
             )
 
     def lose_all(self) -> None:
-        for attempt in list(self.held.values()):
+        for attempt in list(self.active.values()):
             began, may_repeat = not attempt.withdraw(), attempt.terms.may_repeat(attempt.history)
             cause = "its worker stopped while it ran"
             self._abort(attempt, after_crash(cause, attempt.history, began=began, may_repeat=may_repeat))

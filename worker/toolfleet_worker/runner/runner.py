@@ -89,7 +89,7 @@ class Runner:
         self._woken = self._in_a_hurry = False
         self._draining = False
         self._grace_ends = float("inf")
-        self._last_held_at = self._progress_at = self._tally_at = 0.0
+        self._last_active_at = self._progress_at = self._tally_at = 0.0
         self._unknown_from = time.monotonic() + UNKNOWN_AFTER
 
     async def work(self) -> None:
@@ -139,7 +139,7 @@ class Runner:
             self._start_over()
         elif self._draining:
             calls.hand_back_unstarted()
-        elif self._assignment.role == "suspect" and not (calls.held or calls.slots.is_starved):
+        elif self._assignment.role == "suspect" and not (calls.active or calls.slots.is_starved):
             self._drain()
         if reply.more or (is_full and not self._draining):
             return 0
@@ -209,19 +209,20 @@ class Runner:
             self._spawn("wake-ups", self._wake_ups.listen(pool))
 
     def _start_over(self) -> None:
-        held = list(self._calls.held.values())
+        dropped = list(self._calls.active.values())
         log.error(
-            "the lease ran out or Redis lost writes, so a runner drops its %d calls and joins anew", len(held)
+            "the lease ran out or Redis lost writes, so a runner drops its %d calls and joins anew",
+            len(dropped),
         )
         self._session = None
-        for attempt in held:
+        for attempt in dropped:
             self._calls.cancel(attempt, "its runner was fenced")
         if not self._draining:
             self._channel.send(messages.NeedToken())
 
     def _drain(self, grace: float | None = None) -> None:
         """Claim nothing more, and hand back what has not begun."""
-        self._draining, self._last_held_at = True, time.monotonic()
+        self._draining, self._last_active_at = True, time.monotonic()
         if grace is not None:
             self._grace_ends = min(self._grace_ends, time.monotonic() + grace)
         if listening := self._tasks.get("wake-ups"):
@@ -231,11 +232,11 @@ class Runner:
         self._wake.set()
 
     def _is_drained(self) -> bool:
-        if not self._draining or self._calls.held:
+        if not self._draining or self._calls.active:
             return False
         now = time.monotonic()
         if self._session and self._session.has_reports:  # Redis is away. Results are worth the whole grace.
-            return now > max(self._grace_ends, self._last_held_at) + _LAST_REPORTS_SECONDS
+            return now > max(self._grace_ends, self._last_active_at) + _LAST_REPORTS_SECONDS
         # The thread of a cancelled call may still end well, until its timeout.
         return now >= self._grace_ends or all(each.time_left() <= 0 for each in self._calls.lingering)
 
@@ -255,8 +256,8 @@ class Runner:
                 self._channel.send(messages.Retiring(why))
                 self._drain()
             return
-        if calls.held:
-            self._last_held_at = now
+        if calls.active:
+            self._last_active_at = now
         if now >= self._grace_ends:
             calls.hand_over_repeatable()
         if self._is_drained():

@@ -127,7 +127,7 @@ class Supervisor:
         """With each runner's role."""
         return {runner.process.pid: runner.assignment.role for runner in self._runners}
 
-    def calls_held(self) -> int:
+    def calls_active(self) -> int:
         return sum(self._worker.memory.usage.calls)
 
     def running_calls(self) -> list[RunningCall]:
