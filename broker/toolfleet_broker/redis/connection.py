@@ -37,6 +37,8 @@ class Connection:
         self._timeout = settings.connect_timeout + blocks_for
         self._connection = self.address.connection()
         self._turn = asyncio.Lock()
+        self._outage: Exception = TimeoutError()
+        """The latest timeout, or failure to open. Those who were queued then fail with it, all at once."""
 
     @property
     def prefix(self) -> str:
@@ -45,13 +47,23 @@ class Connection:
 
     async def once(self, send: Callable[[Ask], Awaitable[T]]) -> T:
         """One try at the commands that `send` gives. `FleetUnavailable` leaves open whether they applied."""
-        try:
-            async with asyncio.timeout(self._timeout), self._turn:
-                if not self._connection.is_connected:
-                    await self._open()
-                return await send(self._ask)
-        except (exceptions.RedisError, OSError) as error:
-            raise explain(error, self.address.url) from None
+        outage_before = self._outage
+        # The time limit starts with the turn. Else a long queue would time out each command as it begins.
+        async with self._turn:
+            if self._outage is not outage_before:
+                raise explain(self._outage, self.address.url)
+            is_open = self._connection.is_connected
+            try:
+                async with asyncio.timeout(self._timeout):
+                    if not is_open:
+                        await self._open()
+                        is_open = True
+                    return await send(self._ask)
+            except (exceptions.RedisError, OSError) as error:
+                failure = explain(error, self.address.url)
+                if isinstance(failure, FleetUnavailable) and (not is_open or isinstance(error, TimeoutError)):
+                    self._outage = error
+                raise failure from None
 
     async def patiently(self, attempt: Callable[[], Awaitable[T]]) -> T:
         """Make an attempt, and again for `connect_timeout` while Redis is out of reach."""
