@@ -22,10 +22,8 @@ end
 -- Returns how many replicas to wait for from now on.
 local function judge_change(step, old, new)
   local replicas = tonumber(old.replicas)
-  -- Uptime counts whole seconds of the clock, so the server had started by the end of this one.
-  local started_by = step.now - step.now % 1000 - new.uptime + 1000
   -- A primary that restarts from a snapshot also says that it followed another, but it was not up yet.
-  local promoted = new.followed_another and started_by <= tonumber(old.heard_at)
+  local promoted = new.followed_another and new.started_by <= tonumber(old.heard_at)
   if not new.followed_another and new.node and new.node ~= old.node then
     return new.replicas -- A Cluster has moved the slot, which loses nothing.
   elseif not new.followed_another and old.durable and new.has_log then
