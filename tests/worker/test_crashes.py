@@ -49,6 +49,15 @@ def test_calls_that_never_began_in_a_crashed_runner_simply_run(troubled):
     assert len(troubled.entries("wait")) == 64
 
 
+def test_a_crash_in_an_async_tools_executor_makes_no_other_call_a_suspect(troubled, tmp_path):
+    fleet = troubled.fleet()
+    waiting = begun(troubled, fleet, [call("wait_again", until=str(tmp_path / "go"))] * 50)
+    assert fleet.run([call("segfault_in_executor")])[0].attempts == 3
+    wait_until(lambda: len(troubled.entries("wait")) == 100)
+    (tmp_path / "go").touch()
+    assert len({(result.attempts, result.value) for result in waiting.wait(30)}) == 1
+
+
 def test_a_policy_that_crashes_is_tried_alone_and_its_tool_is_known_not_to_have_run(troubled):
     (result,) = troubled.fleet().run([call("crashes_in_policy")])
     assert (result.status, result.attempts, len(troubled.entries("segfault"))) == ("lost", 0, 3)

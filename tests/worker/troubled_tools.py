@@ -65,6 +65,10 @@ async def segfault_async():
     segfault()
 
 
+async def segfault_in_executor():
+    await asyncio.to_thread(segfault)
+
+
 async def crashing_policy(name, args):
     segfault()
 
@@ -158,6 +162,7 @@ registry = Registry(
         *(echo, add, wait, wait_sync, pay, compute, keep_gil, hang, grow, segfault_async),
         *(block_on_socket, block_for, block_for_good, use_sync_fleet, terminate_child, collect_garbage),
         tool(segfault, idempotent=True),
+        tool(segfault_in_executor, idempotent=True),
         tool(echo, name="crashes_in_policy", approver=crashing_policy),
         tool(wait, name="wait_after_policy", approver=slow_policy),
         tool(wait, name="wait_again", idempotent=True),

@@ -17,7 +17,8 @@ class Marks:
         mark = self._free.pop() if self._free else self._row.new_mark()
         mark.exchange, mark.batch, mark.index, mark.tool = exchange, batch, index, tool
         mark.timeout, mark.task_id = timeout, task_id.encode()[:LONGEST_TASK_ID]
-        mark.thread, mark.stage = 0, WAITING
+        mark.thread = mark.executor_thread = 0
+        mark.stage = WAITING
         return mark
 
     def all_taken(self, exchange: int) -> None:

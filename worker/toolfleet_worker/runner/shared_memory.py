@@ -43,6 +43,7 @@ class Mark(ctypes.Structure):
         ("began_at", ctypes.c_double),
         ("thread", ctypes.c_uint64),
         ("native_thread", ctypes.c_uint64),
+        ("executor_thread", ctypes.c_uint64),
         ("task_id", ctypes.c_char * LONGEST_TASK_ID),
     )
     position: int
@@ -60,6 +61,8 @@ class Mark(ctypes.Structure):
     thread: int
     """Python's id of the thread that has the body, or 0 on the event loop."""
     native_thread: int
+    executor_thread: int
+    """Python's id of a thread that works for an async body right now, or 0."""
     task_id: bytes
 
 

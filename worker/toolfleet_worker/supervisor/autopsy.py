@@ -85,7 +85,7 @@ def _suspects(row: Row, marks: list[Mark], code: int, stacks: Stacks) -> list[Ma
     """The fewest calls among which the cause must be."""
     active = [mark for mark in marks if mark.stage not in (WAITING, ENDED)]
     in_threads = [mark for mark in active if mark.stage == RUNNING and mark.thread]
-    if faulted := [mark for mark in in_threads if mark.thread == stacks.signalled]:
+    if faulted := [mark for mark in active if stacks.signalled in (mark.thread, mark.executor_thread)]:
         return faulted
     if row.status.on_loop != NO_MARK and stacks.signalled in (None, row.status.loop_thread):
         return [row.mark(row.status.on_loop), *in_threads]
