@@ -2,22 +2,32 @@
 
 import base64
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 
-from tests.chaos.tools import DENY_OVER, FLAKY_RETRIES, PAUSE_OVER
-from toolfleet_registry.limits import MAX_CRASHES
+from tests.chaos.call_story import CallStory, Facts
 
 KINDS = {
     "unanswered": "unanswered batches",
-    "unapproved": "unapproved runs",
+    "unapproved": "runs without the votes that their terms asked for",
     "repeated": "repeats that the tool did not allow",
-    "lost": "calls lost without cause",
+    "harmed": "calls harmed by another call's fault, or without any cause",
     "wrong": "wrong results",
     "bodies": "bodies missing, doubled or wrong",
     "leaked": "leaked keys",
     "exited": "workers that failed by themselves",
 }
-IDEMPOTENT = ("again", "poison")
+COSTS = {
+    "worker": "calls lost with a worker that was killed or cut off",
+    "runner": "started sync calls lost or rerun with a runner that crashed",
+    "fenced": "running calls lost as their runner found its writes gone",
+    "doubt": "calls lost by doubt",
+    "doubt_unrun": "of those had not run",
+    "sent_before": "calls sent again that ended lost, since Redis forgot their batch after part of it ran",
+    "revived": "calls that ran after Redis forgot that they had ended without running",
+    "forgotten": "accepted batches that a snapshot lacked",
+    "no_witness": "calls sent again that ran again, after Redis forgot them and their worker died too",
+}
+"""What the faults may cost."""
 
 
 def read_bodies(client, queue):
@@ -27,86 +37,69 @@ def read_bodies(client, queue):
 
 
 class Checker:
-    """`harmed` holds the workers that a fault killed or cut off: only their calls may be lost or rerun."""
+    """`harmed` holds the workers that a fault killed or cut off."""
 
-    def __init__(self, entries, approvals, harmed):
-        self.problems = defaultdict(list)
-        self._entries, self._harmed = entries, harmed
-        self._approvals = {approval.call_id: approval for approval in approvals}
+    def __init__(self, entries, approvals, harmed, gaps):
+        self.problems, self.costs = defaultdict(list), Counter()
+        self._facts, self._gaps = Facts.of(entries, approvals, harmed), gaps
+        self._payments = defaultdict(list)
 
     def batch(self, sent, stored):
-        """`stored` is the index and status of every result that the ledger holds for it now."""
+        """`stored` is the status of every result that the ledger holds, by index; None if it has no batch."""
+        forgettable = bool(self._gaps.over_batch(sent))
+        if sent.vanished or (sent.results is not None and stored is None):
+            self.costs["forgotten"] += 1
+            if not forgettable:
+                self.problems["unanswered"].append(f"{sent.key} ({sent.id}): accepted, and then gone")
+        elif sent.results is not None and not self._agrees(sent, stored):
+            self.problems["wrong"].append(f"{sent.key}: the ledger changed after the batch ended")
         if sent.results is None:
             self.problems["unanswered"].append(f"{sent.key} ({sent.id}): {sent.error!r}")
-        elif [result.id for result in sent.results] != sent.ids:
-            self.problems["wrong"].append(f"{sent.key}: not one result a call, in order")
-        elif stored != [(result.index, result.status) for result in sent.results]:
-            self.problems["wrong"].append(f"{sent.key}: the ledger changed after the batch ended")
-        results = {result.id: result for result in sent.results or ()}
-        stoppable = sent.cancel_after is not None or "deadline" in sent.options
-        for call in sent.calls:
-            entries, result = self._entries.get(call["id"], []), results.get(call["id"])
-            starts = [entry for entry in entries if entry.event == "start"]
-            verdicts = {
-                "unapproved": self._unapproved(call, entries),
-                "repeated": self._repeated(call, starts),
-            }
-            if result:
-                verdicts["lost"] = result.status == "lost" and self._needlessly_lost(call, starts, result)
-                verdicts["wrong"] = self._wrong(call, entries, starts, result, stoppable)
-            for kind in filter(verdicts.get, verdicts):
-                self.problems[kind].append(f"{call}: {result}, after {entries}")
+        self.calls(sent)
 
-    def bodies(self, batches, bodies):
+    def _agrees(self, sent, stored):
+        return [index for index, _ in stored] == list(range(len(sent.calls))) and all(
+            status == sent.results[index].status or self._gaps.over_call(sent, index)
+            for index, status in stored
+        )
+
+    def calls(self, sent):
+        if sent.results is not None and [result.id for result in sent.results] != sent.ids:
+            self.problems["wrong"].append(f"{sent.key}: not one result a call, in order")
+        results = {result.id: result for result in sent.results or ()}
+        for index, call in enumerate(sent.calls):
+            gaps = self._gaps.over_call(sent, index), self._gaps.over_batch(sent)
+            story = CallStory(self._facts, sent, call, results.get(call["id"]), *gaps)
+            if call["name"] == "pay":
+                self._payments[story.amount].append(story)
+            else:
+                self._judge(story, [story])
+
+    def payments(self):
+        """Call it after all batches: calls with the same unique values are judged together."""
+        for stories in self._payments.values():
+            for story in stories:
+                self._judge(story, stories)
+
+    def _judge(self, story, sharing):
+        for finding in story.findings(sharing):
+            if finding in COSTS:
+                self.costs[finding] += 1
+            else:
+                self.problems[finding].append(str(story))
+
+    def bodies(self, batches, bodies, gone):
+        """`gone` holds the keys of the batches that the ledger lacks. Their bodies went with them."""
         found = defaultdict(list)
         for results, key in bodies:
             found[key].append(results)
         for sent in batches:
             if sent.results is not None:
-                expected = [sent.results.to_dicts()] * ("then" in sent.options)
-                if found[sent.key] != expected:
+                expected = [self._lasting(sent, sent.results.to_dicts())]
+                expected *= "then" in sent.options and sent.key not in gone
+                if [self._lasting(sent, results) for results in found[sent.key]] != expected:
                     self.problems["bodies"].append(f"{sent.key}: {found[sent.key]}")
 
-    def _unapproved(self, call, entries):
-        amount = call["arguments"].get("amount", 0)
-        allowed = {amount} if amount <= PAUSE_OVER else set()
-        recorded = self._approvals.get(call["id"])
-        for entry in entries:
-            if entry.event == "approve" and recorded and recorded.status == "approved":
-                allowed |= {entry.amount} & {(recorded.edited_arguments or recorded.arguments)["amount"]}
-            elif entry.event == "start" and entry.amount not in allowed:
-                return True
-        return False
-
-    def _repeated(self, call, starts):
-        if len({start.attempt for start in starts}) < len(starts):
-            return True
-        if call["name"] in IDEMPOTENT:
-            earlier = sorted(starts)[:-1]
-            return len(starts) > MAX_CRASHES or any(start.worker not in self._harmed for start in earlier)
-        return len(starts) > 1 + FLAKY_RETRIES * (call["name"] == "flaky")
-
-    def _needlessly_lost(self, call, starts, result):
-        # A worker may die between its claim and the tool's first line, so a start need not be there.
-        workers = {start.worker for start in starts if start.attempt == result.attempts}
-        if not self._harmed or workers - self._harmed:
-            return True
-        if result.attempts == 0 or call["name"] in IDEMPOTENT:
-            return f"{MAX_CRASHES} times" not in result.content
-        return call["name"] == "flaky" and result.attempts <= FLAKY_RETRIES
-
-    def _wrong(self, call, entries, starts, result, stoppable):
-        if any(start.attempt > result.attempts for start in starts):
-            return True  # An old attempt's result stands, or a call ran that is said not to have.
-        if result.status in ("lost", "cancelled"):
-            return result.status == "cancelled" and not stoppable
-        if result.status != self._expected(call):
-            return True
-        ends = [list(entry[1:]) for entry in entries if entry.event == "end"]
-        return result.ok and (result.value not in ends or result.value[1] != result.attempts)
-
-    def _expected(self, call):
-        approval = self._approvals.get(call["id"])
-        if call["arguments"].get("amount", 0) > DENY_OVER or (approval and approval.status == "denied"):
-            return "denied"
-        return {"broken": "error", "missing": "invalid"}.get(call["name"], "ok")
+    def _lasting(self, sent, results):
+        """Of a result that Redis may have lost and settled anew, only the id must stay the same."""
+        return [each["id"] if self._gaps.over_call(sent, each["index"]) else each for each in results]

@@ -1,5 +1,7 @@
-"""Reads what the tools and the decider wrote to the journal, a file outside Redis."""
+"""What the tools and the deciders write to the journal, a file outside Redis."""
 
+import os
+import time
 from collections import defaultdict
 from typing import NamedTuple
 
@@ -9,7 +11,22 @@ class Entry(NamedTuple):
     call: str
     attempt: int
     worker: int
+    """The id of its main process or, for a vote, the number of the voter."""
     amount: int
+    process: int
+    at: int
+    """In ms."""
+
+    @classmethod
+    def now(cls, event, call, attempt=0, worker=0, amount=0):
+        return cls(event, call, attempt, worker, amount, os.getpid(), now())
+
+    def __str__(self):
+        return " ".join(map(str, self))
+
+
+def now():
+    return time.time_ns() // 1_000_000
 
 
 class Journal:
@@ -18,7 +35,7 @@ class Journal:
 
     def write(self, entry):
         with self.path.open("a") as file:
-            file.write(" ".join(map(str, entry)) + "\n")
+            file.write(f"{entry}\n")
 
     def calls(self):
         """Each call's entries, in the order they were written."""

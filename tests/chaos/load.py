@@ -1,17 +1,23 @@
-"""A producer and a decider that behave as careful users do, and remember what they were told."""
+"""Producers that behave as careful users do, and remember what they were told."""
 
 import asyncio
 import itertools
 import random
 import threading
-from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from tests.chaos.journal import Entry
-from toolfleet import ApprovalConflict, AsyncFleet, FleetFull, FleetUnavailable
+from tests.chaos.deciders import REQUESTER, Deciders
+from tests.chaos.journal import now
+from tests.chaos.patience import persist
+from toolfleet import AsyncFleet, BatchNotFound
 
-MIX = {"once": 30, "again": 25, "gated": 12, "flaky": 10, "blocking": 10, "limited": 4, "broken": 3}
-MIX |= {"missing": 1, "child": 0.3}
+MIX = {"once": 28, "again": 22, "gated": 10, "flaky": 10, "blocking": 8, "blocking_again": 4, "pay": 6}
+MIX |= {"limited": 4, "broken": 3, "gated_broken": 1, "missing": 1, "child": 0.3}
+_SECONDS = (0, 0, 0.02, 0.1, 0.5)
+_CALLS_A_PAYMENT = 3
+_CONSUMERS = 4
+_MOST_JOBS = 600
+"""The stream pauses at this backlog, so that a slow host takes fewer calls rather than more time."""
 
 
 @dataclass
@@ -25,6 +31,9 @@ class Sent:
     id: str | None = None
     results: object = None
     error: Exception | None = None
+    at: int = field(default_factory=now)
+    vanished: bool = False
+    """Whether the fleet, having accepted it, once said that there is no such batch."""
 
     @property
     def ids(self):
@@ -35,23 +44,17 @@ class Sent:
         return self.results is not None or self.error is not None
 
 
-async def _persist(action):
-    """Repeat what is safe to repeat, for as long as Redis is away or full."""
-    while True:
-        try:
-            return await action()
-        except (FleetUnavailable, FleetFull):
-            await asyncio.sleep(0.1)
-
-
 class Load:
     def __init__(self, journal, seed, **settings):
         self.batches, self.calls_sent, self.errors = [], 0, []
         self.bodies = f"{settings['namespace']}.bodies"
-        self._journal, self._random, self._numbers = journal, random.Random(seed), itertools.count()
+        self._random, self._numbers, self._payments = (
+            random.Random(seed),
+            itertools.count(),
+            itertools.count(),
+        )
         self._fleet, self._stream, self._jobs = AsyncFleet(**settings), None, set()
-        self.allowed = float("inf")
-        """The stream pauses once it has sent this many calls."""
+        self._deciders = Deciders(self._fleet.approvals, journal, self._start)
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
@@ -69,10 +72,17 @@ class Load:
         self._start(self._see_through(sent))
         return sent
 
-    def start(self, rate=150):
-        """Send random batches, `rate` calls a second, and decide their approvals."""
-        self._stream = self._start(self._send_forever(rate))
-        self._start(self._decide_forever())
+    def start(self, rate=150, **options):
+        """Send random batches with these options, `rate` calls a second, and decide their approvals."""
+        self._stream = self._start(self._send_forever(rate, options))
+        self.decide()
+
+    def decide(self):
+        for _ in range(_CONSUMERS):
+            self._start(persist(self._deciders.consume))
+
+    def look_into_doubts(self):
+        self._start(self._deciders.look_into_doubts())
 
     def stop(self):
         if self._stream:
@@ -102,53 +112,48 @@ class Load:
         job.add_done_callback(ended)
         return job
 
-    async def _send_forever(self, rate):
+    async def _send_forever(self, rate, options):
         pick, due = self._random, self._loop.time()
         while True:
-            size = pick.choices((1, 3, 8, 20, 150), (30, 30, 30, 9, 1))[0]
-            while self.calls_sent >= self.allowed:
+            while len(self._jobs) > _MOST_JOBS:
                 await asyncio.sleep(0.02)
                 due = self._loop.time()
-            size = min(size, self.allowed - self.calls_sent)
+            size = pick.choices((1, 3, 8, 20, 150), (30, 30, 30, 9, 1))[0]
             calls = [self._random_call() for _ in range(size)]
-            ending = pick.choices(({}, {"cancel_after": 0.1}, {"deadline": 0.2}), (94, 3, 3))[0]
-            self.send(calls, then=pick.random() < 0.3, **ending)
+            kinds = ({}, {"retries": 1}, {"cancel_after": 0.1}, {"deadline": 0.2})
+            self.send(calls, then=pick.random() < 0.3, **pick.choices(kinds, (74, 20, 3, 3))[0], **options)
             due += size / rate
             await asyncio.sleep(due - self._loop.time())
 
     def _random_call(self):
         pick = self._random
         name = pick.choices(list(MIX), list(MIX.values()))[0]
-        amount = {"amount": pick.randrange(1200)} if name == "gated" else {}
-        return self.call(name, seconds=pick.choice((0, 0, 0.02, 0.1, 0.5)), **amount)
+        if name == "pay":  # A repeat comes while its first call runs, or seconds later.
+            amount = max(
+                0, next(self._payments) // _CALLS_A_PAYMENT - pick.choice((0, 0, pick.randrange(30)))
+            )
+            return self.call(name, seconds=_SECONDS[amount % len(_SECONDS)], amount=amount)
+        amount = {"amount": pick.randrange(1200)} if name.startswith("gated") else {}
+        return self.call(name, seconds=pick.choice(_SECONDS), **amount)
 
     async def _see_through(self, sent):
-        fleet, options = self._fleet, sent.options | {"key": sent.key}
-        try:
-            if sent.cancel_after is None and len(sent.calls) % 2:  # `run` has its own path to the results.
-                results = await _persist(lambda: fleet.run(sent.calls, **options))
-                sent.id, sent.results = results.batch_id, results
-                return
-            batch = await _persist(lambda: fleet.submit(sent.calls, **options))
-            sent.id = batch.id
-            if sent.cancel_after is not None:
-                await asyncio.sleep(sent.cancel_after)
-                await _persist(batch.cancel)
-            sent.results = await _persist(batch.wait)
-        except Exception as error:
-            sent.error = error
+        while not sent.ended:
+            try:
+                await self._run(sent)
+            except BatchNotFound:  # Its key makes it safe to send again.
+                sent.vanished = True
+            except Exception as error:
+                sent.error = error
 
-    async def _decide_forever(self):
-        await _persist(self._fleet.approvals.count)
-        async for approval in self._fleet.approvals.consume("desk"):
-            self._start(self._decide(approval))
-
-    async def _decide(self, approval):
-        amount = approval.arguments["amount"]
-        with suppress(ApprovalConflict):  # Its batch was cancelled first.
-            if amount % 4 == 0:
-                await _persist(lambda: approval.deny(by="desk"))
-                return
-            edit = approval.arguments | {"amount": amount - 1} if amount % 4 == 1 else None
-            self._journal.write(Entry("approve", approval.call_id, 0, 0, amount - bool(edit)))
-            await _persist(lambda: approval.approve(by="desk", arguments=edit))
+    async def _run(self, sent):
+        fleet, options = self._fleet, sent.options | {"key": sent.key, "identity": REQUESTER}
+        if sent.cancel_after is None and len(sent.calls) % 2:  # `run` has its own path to the results.
+            results = await persist(lambda: fleet.run(sent.calls, **options))
+            sent.id, sent.results = results.batch_id, results
+            return
+        batch = await persist(lambda: fleet.submit(sent.calls, **options))
+        sent.id = batch.id
+        if sent.cancel_after is not None:
+            await asyncio.sleep(sent.cancel_after)
+            await persist(batch.cancel)
+        sent.results = await persist(batch.wait)

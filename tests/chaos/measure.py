@@ -1,6 +1,7 @@
-"""Prints how long scripts hold Redis at the limits, and how long recovery takes at default settings."""
+"""Prints how long scripts hold Redis at the limits, and how long recovery and replicas take."""
 
 import argparse
+import asyncio
 import random
 import tempfile
 import time
@@ -9,13 +10,20 @@ from contextlib import contextmanager
 from functools import partial
 from itertools import islice
 from pathlib import Path
+from statistics import median
 
 from tests.chaos.rig import DEFAULTS, Rig
 from tests.processes import RedisServer, wait_until
-from toolfleet import FleetFull
+from toolfleet import AsyncFleet, FleetFull
 from toolfleet_broker.ledger import scripts
 
-SCRIPTS = {scripts.script(path.stem).sha: path.stem for path in Path(scripts.__file__).parent.glob("*.lua")}
+NAMES = [f"{path.parent.name}/{path.stem}" for path in Path(scripts.__file__).parent.glob("*/*.lua")]
+SCRIPTS = {
+    scripts.script(name, when_full).sha: name
+    for name in NAMES
+    for when_full in (False, True)
+    if not name.startswith("lib/")
+}
 PATIENCE = 600
 
 
@@ -131,8 +139,48 @@ def stopping(rig):
     print(f"seconds from cancel to a running coroutine's stop, longest of 20: {max(seconds):.2f}")
 
 
+def _time_calls(rig, name):
+    """The median ms of one call after another, and calls a second with 32 batches of 8 in flight."""
+
+    async def timed(fleet, size):
+        began = time.perf_counter()
+        assert all(result.ok for result in await fleet.run(calls(name, size)))
+        return time.perf_counter() - began
+
+    async def pour(fleet):
+        for _ in range(100):
+            await timed(fleet, 8)
+
+    async def both():
+        async with AsyncFleet(rig.site.url, namespace=rig.site.namespace) as fleet:
+            latency = median([await timed(fleet, 1) for _ in range(500)])
+            began = time.perf_counter()
+            await asyncio.gather(*(pour(fleet) for _ in range(32)))
+            return 1000 * latency, 32 * 100 * 8 / (time.perf_counter() - began)
+
+    return asyncio.run(both())
+
+
+def replica(rig):
+    """The replica is on this host. A network adds its round trip to each wait."""
+
+    def show(title, replicas):
+        rig.until(lambda: rig.redis.client.hget(f"{rig.prefix}server", "replicas") == replicas, "the count")
+        for name, kind in (("echo", "may not repeat"), ("echo_again", "is idempotent")):
+            latencies, rates = zip(*(_time_calls(rig, name) for _ in range(3)), strict=True)
+            print(f"{title}, a call that {kind}: {median(latencies):.2f} ms; {median(rates):.0f} calls/s")
+
+    rig.worker()
+    show("no replica", "0")
+    follower = RedisServer(rig.site.folder / "replica", "--replicaof", "127.0.0.1", rig.redis.port)
+    try:
+        show("one replica", "1")
+    finally:
+        follower.kill()
+
+
 def main():
-    parts = {part.__name__: part for part in (batches, queue, approvals, recovery, stopping)}
+    parts = {part.__name__: part for part in (batches, queue, approvals, recovery, stopping, replica)}
     parser = argparse.ArgumentParser(prog="python -m tests.chaos.measure", description=__doc__)
     parser.add_argument("--only", choices=parts)
     only = parser.parse_args().only

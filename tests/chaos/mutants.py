@@ -3,10 +3,12 @@
 import os
 import signal
 import sys
+from contextlib import contextmanager
+
+from msgspec.structs import replace
 
 from toolfleet.cli import main
 from toolfleet_broker.ledger import scripts
-from toolfleet_broker.ledger.store import Store
 
 _MAIN = os.getpid()
 
@@ -21,10 +23,22 @@ def rewrite(name, changes):
     scripts.script.cache_clear()
 
 
+@contextmanager
+def in_this_process(mutant):
+    """For the scripts that producers and deciders run."""
+    source_of = scripts.source_of
+    try:
+        mutant()
+        yield
+    finally:
+        scripts.source_of = source_of
+        scripts.script.cache_clear()
+
+
 def no_fence():
     unretired = "last, told = last or request.heard, told or '0'\n  if false then"
     rewrite("runners/exchange", {"if not last then": unretired})
-    rewrite("lib/reports", {"if not stored[name] then return nil end": "if true then return {} end"})
+    rewrite("lib/reports", {"if not encoded then return nil end": "if true then return {} end"})
 
 
 def no_recovery():
@@ -50,6 +64,34 @@ def no_replica_wait():
     rewrite("lib/server", {"if not replicas or replicas == '0' then": "if true then"})
 
 
+def no_unique_values():
+    rewrite("lib/unique", {"if not record then": "if true then"})
+
+
+def one_vote_is_enough():
+    rewrite("lib/votes", {"others >= needed": "others >= 1"})
+
+
+def anyone_may_vote():
+    rewrite("lib/votes", {"then return 'role' end": "then return nil end"})
+
+
+def the_requester_may_vote():
+    rewrite("lib/votes", {"then return 'own_call' end": "then return nil end"})
+
+
+def a_second_vote_counts():
+    rewrite("lib/votes", {"vote.who == decider.who and not vote.void": "false"})
+
+
+def votes_outlast_an_edit():
+    rewrite("approvals/decide", {"do vote.void = true end": "do end"})
+
+
+def no_doubt_of_approvals():
+    rewrite("lib/approval_reading", {"return approval.status == 'pending' and": "return false and"})
+
+
 def no_gate():
     from toolfleet_registry.execution import gate
 
@@ -57,6 +99,21 @@ def no_gate():
         return "approve"
 
     gate.strictest_verdict = approve
+
+
+def gated_calls_take_the_batchs_retries():
+    from toolfleet_worker.runner.claims import ClaimReader
+
+    def with_batchs_retries(self, tool, claim, options, *rest):
+        return replace(terms(self, tool, claim, options, *rest), retries=options.retries)
+
+    terms, ClaimReader._terms = ClaimReader._terms, with_batchs_retries
+
+
+def marks_say_that_nothing_began():
+    from toolfleet_worker.supervisor.autopsy import Autopsy, Finding, Part
+
+    Autopsy.finding = lambda *_: Finding(Part.UNSTARTED, began=False)
 
 
 def rerun_everything():
@@ -70,88 +127,6 @@ def _die():
     """Kill the whole worker: its runners follow its main process."""
     os.kill(_MAIN, signal.SIGKILL)
     os.kill(os.getpid(), signal.SIGKILL)
-
-
-def _die_at_dispatch(after):
-    run = Store.run
-
-    async def run_or_die(self, name, *args):
-        if name != "messages/publish" or after:
-            reply = await run(self, name, *args)
-        return _die() if name == "messages/publish" else reply
-
-    Store.run = run_or_die
-
-
-def die_before_dispatch():
-    _die_at_dispatch(after=False)
-
-
-def die_after_dispatch():
-    _die_at_dispatch(after=True)
-
-
-def die_before_storing():
-    from toolfleet_worker.celery.intake import Intake
-
-    Intake.accept = lambda *_: _die()
-
-
-def die_before_counting():
-    from celery.backends.redis import RedisBackend
-
-    RedisBackend.on_chord_part_return = lambda *_, **__: _die()
-
-
-def lose_first_claim():
-    """As if the reply that granted it was lost, and Redis then stayed away until it expired."""
-    from redis.commands.core import Script
-
-    run = Script.__call__
-
-    def run_and_lose(self, keys=None, args=None, client=None):
-        reply = run(self, keys, args, client)
-        if isinstance(reply, list) and reply[3:] == [1]:
-            Script.__call__ = run
-            client.delete(keys[-1])
-            reply[3] = 0
-        return reply
-
-    Script.__call__ = run_and_lose
-
-
-def _die_at_body(after):
-    from toolfleet_broker.celery.transport import Channel
-
-    put = Channel._put
-
-    def put_or_die(self, queue, message, **options):
-        if after:
-            put(self, queue, message, **options)
-        _die()
-
-    Channel._put = put_or_die
-
-
-def die_before_body():
-    _die_at_body(after=False)
-
-
-def die_after_body():
-    _die_at_body(after=True)
-
-
-def fill_redis_before_body():
-    from toolfleet_broker.celery.transport import Channel
-
-    put = Channel._put
-
-    def fill_and_put(self, queue, message, **options):
-        Channel._put = put
-        self.client.config_set("maxmemory", 1)
-        put(self, queue, message, **options)
-
-    Channel._put = fill_and_put
 
 
 if __name__ == "__main__":

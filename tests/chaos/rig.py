@@ -4,21 +4,33 @@ import os
 import signal
 import sys
 import threading
-from contextlib import suppress
+import time
 
 from tests.chaos.checker import Checker, read_bodies
+from tests.chaos.gaps import Gaps, stored_results
 from tests.chaos.journal import Journal
 from tests.chaos.load import Load
 from tests.chaos.proxy import Proxy
+from tests.chaos.stock_chords import StockChords
 from tests.leaks import leaked_keys
 from tests.processes import RedisServer, Site, wait_until
-from toolfleet_broker.ledger.results import read_chunks
 from toolfleet_broker.settings import Settings
 
 TOOLS = "tests.chaos.tools:registry"
 DURABLE = ("--appendonly", "yes", "--appendfsync", "always")
 DEFAULTS = {"lease": Settings().lease, "grace": Settings().grace}
 TIMING = DEFAULTS if os.environ.get("CHAOS_DEFAULTS") else {"lease": 3.0, "grace": 6.0}
+
+
+def _wait_while_shrinking(count, patience):
+    """Until nothing is left, or nothing has gone for `patience` seconds. The checker names what remains."""
+    least, give_up = float("inf"), 0
+    while left := count():
+        if left < least:
+            least, give_up = left, time.monotonic() + patience
+        elif time.monotonic() > give_up:
+            return
+        time.sleep(0.1)
 
 
 class Rig:
@@ -34,6 +46,7 @@ class Rig:
         self.load = Load(
             self.journal, seed, url=url or self.link.url, namespace=self.site.namespace, lease=self.lease
         )
+        self.chords, self.gaps = StockChords(self, seed), Gaps()
         self.latch = str(folder / "latch")
         """Calls that are given this as `until` run on until `release`."""
 
@@ -42,6 +55,7 @@ class Rig:
 
     def __exit__(self, *_):
         try:
+            self.chords.stop()
             self.load.close()
         finally:
             self.site.close()
@@ -110,17 +124,23 @@ class Rig:
         first = len(self.load.batches)
         self.until(lambda: sum(sent.ended for sent in self.load.batches[first:]) >= batches, "progress")
 
-    def problems(self, patience=None):
-        """End the load, let it drain, and return what broke the guarantees, by kind."""
+    def verdict(self, patience=None):
+        """End the load, let it drain, and return the checker with what it found."""
         load, client, patience = self.load, self.redis.client, patience or 30 + 4 * self.lease
         load.stop()
-        with suppress(AssertionError):  # The checker names what is missing.
-            wait_until(lambda: all(sent.ended for sent in load.batches), patience)
-            wait_until(lambda: not leaked_keys(client, self.prefix[:-1]), patience)
-        checker = Checker(self.journal.calls(), self.fleet.approvals.history(limit=None), self.harmed)
+        self.chords.stop()
+        _wait_while_shrinking(lambda: sum(not sent.ended for sent in load.batches), patience)
+        _wait_while_shrinking(self.chords.count_unanswered, patience)
+        _wait_while_shrinking(lambda: len(leaked_keys(client, self.prefix[:-1])), patience)
+        approvals = self.fleet.approvals.history(limit=None)
+        checker = Checker(self.journal.calls(), approvals, self.harmed, self.gaps)
+        stored = {sent.key: self._stored(sent.id) for sent in load.batches}
         for sent in load.batches:
-            checker.batch(sent, sent.id and self._stored(sent.id))
-        checker.bodies(load.batches, read_bodies(client, self.fleet.aio.address.celery_prefix + load.bodies))
+            checker.batch(sent, stored[sent.key])
+        self.chords.submit_to(checker)
+        checker.payments()
+        bodies = read_bodies(client, self.fleet.aio.address.celery_prefix + load.bodies)
+        checker.bodies(load.batches, bodies, gone={key for key in stored if stored[key] is None})
         checker.problems["unanswered"] += map(repr, load.errors)
         checker.problems["leaked"] += leaked_keys(client, self.prefix[:-1])
         checker.problems["exited"] += [
@@ -128,12 +148,15 @@ class Rig:
             for worker in self.site.workers
             if worker.pid not in self.harmed and worker.process.poll()
         ]
-        return {kind: found for kind, found in checker.problems.items() if found}
+        return checker
+
+    def problems(self, patience=None):
+        """What broke the guarantees, by kind."""
+        return {kind: found for kind, found in self.verdict(patience).problems.items() if found}
 
     def _stored(self, batch_id):
         fields = self.redis.client.hgetall(f"{self.prefix}batch:{batch_id}")
-        chunks = [text.encode() for name, text in fields.items() if name.startswith("results:")]
-        return sorted((result.index, result.status) for result in read_chunks(chunks))
+        return sorted((result.index, result.status) for result in stored_results(fields)) if fields else None
 
     def check(self):
         problems = self.problems()

@@ -8,15 +8,13 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-import psutil
-
 from tests.leaks import leaked_keys
 from tests.processes import RedisServer, Site, wait_until
 from toolfleet import AsyncFleet, Registry, ToolError, tool
 
 RETENTION = 2
 MOST_GROWTH = 1.1
-"""Of the worker's memory, from the first fifth of the run to its end."""
+"""Of the worker's proportional set size, from the first fifth of the run to its end."""
 
 
 async def echo(value: int):
@@ -75,16 +73,18 @@ def left_over(server, site):
 
 
 def soak(server, site, calls):
-    worker = psutil.Process(site.worker("tests.chaos.soak:registry", decision_retention=RETENTION).pid)
+    worker = site.worker("tests.chaos.soak:registry", decision_retention=RETENTION)
     began, memory = time.monotonic(), []
     for tenth in range(10):
         values = range(calls * tenth // 10, calls * (tenth + 1) // 10)
         asyncio.run(pour(site, values))
-        memory.append(worker.memory_info().rss / 2**20)
+        processes = worker.processes()
+        memory.append(sum(each.memory_full_info().pss for each in processes) / 2**20)
         stored = server.client.info("memory")["used_memory"] / 2**20
         print(
             f"{values.stop:>9} calls {time.monotonic() - began:5.0f} s   worker {memory[-1]:.1f} MiB, "
-            f"{worker.num_fds()} files, {worker.num_threads()} threads   Redis {stored:.1f} MiB",
+            f"{sum(each.num_fds() for each in processes)} files, "
+            f"{sum(each.num_threads() for each in processes)} threads   Redis {stored:.1f} MiB",
             flush=True,
         )
     with suppress(AssertionError):

@@ -6,58 +6,60 @@ import subprocess
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 from tests.chaos import faults
+from tests.chaos.journal import now
+from tests.chaos.tools import BLOCK_SECONDS
 
 WORKERS = 3
-WORKER_FAULTS = {"kill": 5, "restart": 3, "term_then_kill": 2, "freeze": 1, "cut": 1, "strand": 1}
-WORKER_FAULTS |= {"drop": 2, "lose_reply": 4}
-SHARED_FAULTS = {"restart_redis": 1.5, "stall_redis": 0.5, "out_of_memory": 1, "kill_clients": 2}
-SHARED_FAULTS |= {"flush_scripts": 1, "steal_message": 1, "double_message": 1, "lose_producer_reply": 2}
+WORKER_FAULTS = ("kill", "deploy", "term_then_kill", "freeze", "cut", "strand", "drop", "lose_reply")
+TOOL_FAULTS = {name: {} for name in ("segfault", "poison", "segfault_in_child", "keep_gil", "hang")}
+TOOL_FAULTS |= {"burn": {"seconds": 1}, "block_loop": {"seconds": BLOCK_SECONDS}, "block_for_good": {}}
+"""Each is one call of the tool of that name, with these arguments."""
 SHARED = "shared"
 
 
 class Storm:
-    """The seed fixes the faults, their targets and their lengths. How they interleave is up to the host."""
+    """The seed fixes the faults, their targets and their lengths. How they interleave is up to the host.
 
-    def __init__(self, rig, seed):
-        self.rig, self.done, self._random = rig, Counter(), random.Random(seed)
-        self._workers = [rig.worker() for _ in range(WORKERS)]
+    Failovers need the rig's `SentinelGroup`.
+    """
 
-    def run(self, calls, count, block=True):
-        """Spread `count` faults over `calls` calls. With `block`, a loop is first blocked for 6 leases."""
-        rig, load, gap = self.rig, self.rig.load, self.rig.lease / 6
-        share = calls / (count + 1)
-        load.allowed = round(share)
-        load.start(rate=share / gap)
-        if block:
-            blocker = load.send([load.call("block_loop", seconds=6 * rig.lease)])
-            rig.until(lambda: rig.runs(blocker), "the loop to block")
-            assert rig.statuses(blocker) == ["ok"], blocker.results
-        # Each target suffers one fault at a time, and the load goes on only as faults begin.
+    def __init__(self, rig, seed, group=None):
+        self.rig, self.done, self._random, self._group = rig, Counter(), random.Random(seed), group
+        self._workers = [rig.worker(wait=False) for _ in range(WORKERS)]
+        for worker in self._workers:
+            worker.wait_ready()
+
+    def run(self, counts):
+        """Inflict each fault so many times, in random order. A target suffers one at a time."""
+        names, pause, jobs = list(Counter(counts).elements()), self.rig.lease / 6, []
+        self._random.shuffle(names)
+        self.rig.carry_on()
         targets = {target: ThreadPoolExecutor(1) for target in (*range(WORKERS), SHARED)}
-        weights, jobs = WORKER_FAULTS | SHARED_FAULTS, []
 
         def inflict(name, target, pick):
             self.done[name] += 1
-            load.allowed = round(share * (self.done.total() + 1))
-            time.sleep(pick.uniform(0, gap))
-            getattr(self, f"_{name}")(target, pick)
+            time.sleep(pick.uniform(0, pause))
+            if name in TOOL_FAULTS:
+                load = self.rig.load
+                load.send([load.call(name, **TOOL_FAULTS[name]), load.call("once"), load.call("blocking")])
+            else:
+                getattr(self, f"_{name}")(target, pick)
 
         try:
-            for name in self._random.choices(list(weights), list(weights.values()), k=count):
+            for name in names:
                 target = self._random.randrange(WORKERS) if name in WORKER_FAULTS else SHARED
-                jobs.append(
-                    targets[target].submit(inflict, name, target, random.Random(self._random.random()))
-                )
-                time.sleep(gap)
+                pick = random.Random(self._random.random())
+                jobs.append(targets[target].submit(inflict, name, target, pick))
+                time.sleep(pause)
             for job in jobs:
                 job.result()
         finally:
             for executor in targets.values():
                 executor.shutdown(cancel_futures=True)
-        load.allowed = calls
-        rig.until(lambda: load.calls_sent >= calls, "the last calls")
+        self.rig.carry_on()
 
     def _replace(self, slot):
         """As a supervisor does: a worker that finds Redis away exits, and is started again."""
@@ -81,7 +83,7 @@ class Storm:
         self.rig.kill(self._alive(slot))
         self._replace(slot)
 
-    def _restart(self, slot, pick):
+    def _deploy(self, slot, pick):
         worker, grace = self._alive(slot), self.rig.timing["grace"]
         worker.process.send_signal(signal.SIGTERM)
         try:
@@ -144,3 +146,80 @@ class Storm:
 
     def _double_message(self, *_):
         faults.double_message(self.rig)
+
+    @contextmanager
+    def _gap(self, loses_batches):
+        rig = self.rig
+        gap = rig.gaps.begin(rig.redis.client, rig.prefix, loses_batches)
+        yield gap
+        gap.until = now()
+
+    def _recover(self):
+        """Wait until calls run again, so that the next fault meets a fleet at work."""
+        rig = self.rig
+        rig.carry_on()
+        rig.until(
+            lambda: not rig.redis.client.hexists(f"{rig.prefix}server", "inquiry"), "the inquiry to end"
+        )
+        rig.carry_on()
+
+    @contextmanager
+    def _from_a_snapshot(self, pick):
+        """Redis takes a snapshot and works on. After the block it crashes, and starts from the snapshot."""
+        with self._gap(loses_batches=True) as gap:
+            self.rig.redis.client.save()
+            time.sleep(pick.uniform(0.3, 3))
+            yield gap
+            faults.restart_redis(self.rig, pick.uniform(0, 1))
+
+    def _go_back(self, _, pick):
+        with self._from_a_snapshot(pick):
+            pass
+        self._recover()
+
+    def _go_back_and_kill(self, _, pick):
+        with self._from_a_snapshot(pick) as gap:
+            self.rig.kill(worker := self._alive(slot := pick.randrange(WORKERS)))
+            gap.silenced.add(worker.pid)
+        self._replace(slot)
+        self._recover()
+
+    def _go_back_after_deploy(self, _, pick):
+        with self._from_a_snapshot(pick) as gap:
+            gap.silenced.add(self._alive(slot := pick.randrange(WORKERS)).pid)
+            self._deploy(slot, pick)
+            time.sleep(1)
+        self._recover()
+
+    def _go_back_after_freeze(self, _, pick):
+        """The snapshot gives the frozen worker back its calls, which others have run meanwhile."""
+        self.rig.freeze(worker := self._alive(pick.randrange(WORKERS)))
+        with self._from_a_snapshot(pick):
+            time.sleep(self.rig.lease * 1.3)
+        self.rig.thaw(worker)
+        self._recover()
+
+    @contextmanager
+    def _failing_over(self):
+        with self._gap(loses_batches=False):
+            self._group.catch_up()
+            yield
+        self.rig.redis = self._group.primary
+        self._group.wait_until_whole()
+        self._recover()
+
+    def _planned_failover(self, *_):
+        with self._failing_over():
+            self._group.switch_over()
+
+    def _forced_failover(self, _, pick, victim=None):
+        with self._failing_over():
+            self._group.cut_replica()
+            time.sleep(pick.uniform(0, 1.5))
+            if victim:
+                self.rig.kill(victim)
+            self._group.kill_primary()
+
+    def _forced_failover_and_kill(self, _, pick):
+        self._forced_failover(_, pick, self._alive(slot := pick.randrange(WORKERS)))
+        self._replace(slot)

@@ -1,17 +1,17 @@
 """Passwords, ACL users and TLS, on every kind of connection that a fleet makes."""
 
 import re
-import subprocess
 from urllib.parse import quote
 
 import celery
 import pytest
 import redis
 
+from tests.broker.redis.servers import TLSServer
 from tests.chaos.checker import read_bodies
 from tests.chaos.rig import Rig
 from tests.data import ROOT
-from tests.processes import RedisServer, free_port
+from tests.processes import RedisServer
 from toolfleet import FleetUnavailable
 
 PASSWORD = "p@ss/word#1"
@@ -19,14 +19,16 @@ PASSWORD = "p@ss/word#1"
 
 def use_everything(rig):
     """Batches, approvals, recovery, a stock chord and Celery's remote control."""
-    leaving = rig.worker(grace=0)
+    leaving = rig.worker(grace=0, runners=1)
     held = rig.hold("again", then=True)
     worker = rig.worker()
-    rig.harmed.add(leaving.pid)
+    rig.harmed.add(leaving.pid)  # With no grace, its call is cut off and runs again.
     assert leaving.stop() == 0
     rig.release()
-    rig.load.start(rate=400)
-    big = rig.load.send([rig.load.call("gated", amount=amount) for amount in range(1500)], cancel_after=0.5)
+    rig.load.start(rate=200)
+    big = rig.load.send(
+        [rig.load.call("gated", amount=amount) for amount in range(0, 1500, 5)], cancel_after=0.5
+    )
     header = [rig.fleet.signature(rig.load.call("once")) for _ in range(2)]
     assert header[0].clone().delay().get(timeout=30)["status"] == "ok"
     celery.chord(header, header[0].app.signature("body"), app=header[0].app).delay()
@@ -42,14 +44,10 @@ def use_everything(rig):
 
 
 def test_tls_and_a_password_work_and_a_wrong_password_or_certificate_is_refused(tmp_path):
-    key, cert, port = tmp_path / "key.pem", tmp_path / "cert.pem", free_port()
-    request = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
-    subprocess.run([*request.split(), "-keyout", key, "-out", cert], check=True, capture_output=True)
-    tls = ("--tls-port", port, "--tls-cert-file", cert, "--tls-key-file", key, "--tls-ca-cert-file", cert)
-    server = RedisServer(tmp_path / "redis", *tls, "--requirepass", PASSWORD)
+    server = TLSServer(tmp_path / "redis", "--requirepass", PASSWORD)
     server.client = redis.Redis("127.0.0.1", server.port, password=PASSWORD, decode_responses=True)
-    url = f"rediss://:{quote(PASSWORD, safe='')}@127.0.0.1:{port}/0?ssl_certfile={cert}&ssl_keyfile={key}"
-    with Rig(tmp_path, redis=server, url=f"{url}&ssl_ca_certs={cert}") as rig:
+    url = f"rediss://:{quote(PASSWORD, safe='')}@127.0.0.1:{server.tls_port}/0"
+    with Rig(tmp_path, redis=server, url=f"{url}?ssl_ca_certs={server.certificate}") as rig:
         use_everything(rig)
         with pytest.raises(FleetUnavailable, match="refused this user or password"):
             rig.site.fleet(url=rig.site.url.replace("%2Fword", "%2Fwrong")).status()

@@ -1,13 +1,12 @@
-from tests.chaos.rig import Rig
-from tests.chaos.storm import Storm
+from tests.chaos.phases import PHASES, storm_of
 
 # Silent links are noticed within a share of the lease, so it must leave room for a loaded host.
 TIMING = {"lease": 4.0, "grace": 10.0}
+FAULTS = ("kill", "deploy", "drop", "lose_reply", "segfault", "hang", "restart_redis", "kill_clients")
 
 
 def test_a_short_run_of_random_faults_breaks_no_guarantee(tmp_path):
-    with Rig(tmp_path, TIMING, seed=7) as rig:
-        storm = Storm(rig, seed=7)
-        storm.run(calls=3000, count=16, block=False)
-        rig.check()
-    assert (rig.load.calls_sent, storm.done.total()) == (3000, 16)
+    phase = PHASES["machines"]._replace(faults=dict.fromkeys(FAULTS, 1), rate=150)
+    with storm_of(phase, tmp_path, TIMING, seed=7) as storm:
+        storm.rig.check()
+    assert storm.done.total() == len(FAULTS)

@@ -1,0 +1,33 @@
+"""The checker must be able to fail. These mutants show only once a lease has run out."""
+
+import pytest
+
+from tests.chaos.rig import Rig
+from tests.chaos.scenarios import kill_a_busy_worker, lose_touch_past_the_lease
+
+
+@pytest.fixture
+def rig(tmp_path):
+    with Rig(tmp_path) as rig:
+        yield rig
+
+
+def test_it_finds_a_second_result_without_fencing(rig):
+    victim, held = lose_touch_past_the_lease(rig, rig.freeze, lambda _: rig.release(), mutant="no_fence")
+    assert rig.statuses(held) == ["lost", "ok"]
+    rig.thaw(victim)
+    rig.until(lambda: rig.runs(held, "end") == 3, "the old worker to finish")
+    victim.stop()
+    assert f"{held.key}: the ledger changed after the batch ended" in rig.problems(patience=2)["wrong"]
+
+
+def test_it_finds_unanswered_calls_without_recovery(rig):
+    held = kill_a_busy_worker(rig, mutant="no_recovery")
+    problems = rig.problems(patience=2 * rig.lease)
+    assert any(problem.startswith(f"{held.key} ") for problem in problems["unanswered"])
+    assert f"batch:{held.id or ''}" in " ".join(problems["leaked"])
+
+
+def test_it_finds_a_repeat_when_recovery_reruns_everything(rig):
+    held = kill_a_busy_worker(rig, mutant="rerun_everything")
+    assert any(repr(held.ids[0]) in problem for problem in rig.problems()["repeated"])
