@@ -56,6 +56,7 @@ def storm_of(phase, folder, timing, seed):
         else:
             rig.load.look_into_doubts()
         storm.run(phase.faults)
+        assert rig.chords.accepted or phase.redis != "durable", "no stock chord was sent"
         yield storm
 
 

@@ -15,12 +15,13 @@ from tests.chaos.load import Sent
 from toolfleet import FleetFull, FleetUnavailable, ToolResult
 
 _QUEUE = "chord-bodies"
-_OUTAGES = (kombu.exceptions.OperationalError, redis.RedisError, FleetUnavailable, FleetFull)
+_OUTAGES = (kombu.exceptions.OperationalError, redis.RedisError, FleetUnavailable, FleetFull, RuntimeError)
+"""With the last, Celery asks for a new app after its backend was away."""
 
 
 class StockChords:
     def __init__(self, rig, seed):
-        self.sent, self._accepted = [], set()
+        self.sent, self.accepted = [], set()
         self._rig, self._random, self._stopped = rig, random.Random(seed), threading.Event()
         self._thread = threading.Thread(target=self._send_until_stopped, daemon=True)
 
@@ -33,14 +34,18 @@ class StockChords:
             self._thread.join()
 
     def _send_until_stopped(self):
-        url = self._rig.redis.url
-        with celery.Celery("user", broker=url, backend=url, set_as_current=False) as app:
-            app.conf.task_default_queue = _QUEUE
-            app.conf.result_backend_transport_options = {"retry_policy": {"max_retries": 0}}
-            while not self._stopped.wait(0.2):
-                # Celery sends a header one message at a time, so an outage can leave it half sent.
-                with suppress(*_OUTAGES):
+        while not self._stopped.is_set():
+            # Celery sends a header one message at a time, so an outage can leave it half sent.
+            with suppress(*_OUTAGES), self._new_app() as app:
+                while not self._stopped.wait(0.2):
                     self._send(app)
+
+    def _new_app(self):
+        url = self._rig.redis.url
+        app = celery.Celery("user", broker=url, backend=url, set_as_current=False)
+        app.conf.task_default_queue = _QUEUE
+        app.conf.result_backend_transport_options = {"retry_policy": {"max_retries": 0}}
+        return app
 
     def _send(self, app):
         rig, pick = self._rig, self._random
@@ -49,7 +54,7 @@ class StockChords:
         self.sent.append(sent := Sent(f"chord{len(self.sent)}", calls, {}))
         header = [rig.fleet.signature(call, app=app) for call in calls]
         celery.chord(header, app.signature("body", [sent.key]), app=app).delay()
-        self._accepted.add(sent.key)
+        self.accepted.add(sent.key)
 
     def _bodies(self):
         found = defaultdict(list)
@@ -58,13 +63,13 @@ class StockChords:
         return found
 
     def count_unanswered(self):
-        return len(self._accepted - self._bodies().keys())
+        return len(self.accepted - self._bodies().keys())
 
     def submit_to(self, checker):
         found = self._bodies()
         for sent in self.sent:
             bodies = found[sent.key]
-            if len(bodies) > 1 or (sent.key in self._accepted and not bodies):
+            if len(bodies) > 1 or (sent.key in self.accepted and not bodies):
                 checker.problems["bodies"].append(f"{sent.key} {sent.ids}: {bodies}")
             sent.results = [ToolResult(**each) for each in bodies[0]] if bodies else None
             checker.calls(sent)
