@@ -1,6 +1,9 @@
-"""The producer: a closed loop of batches, each timed from submit to gathered and checked results.
+"""The producer: batches, each timed from submit to gathered and checked results.
 
-python -m benchmarks.load SYSTEM LOAD_AS_JSON
+    python -m benchmarks.load SYSTEM < ORDER_AS_JSON
+
+The order has the `load`, the processes whose CPU time to `watch`, by role, and `arrivals`: the second at
+which each batch is due. Without arrivals, each batch follows the answer to an earlier one.
 """
 
 import asyncio
@@ -12,10 +15,13 @@ import multiprocessing
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass
 
 import psutil
 import uvloop
+
+WARM_UP = 0.3
 
 
 @dataclass(frozen=True)
@@ -24,17 +30,15 @@ class Load:
     batch: int = 8
     in_flight: int = 32
     payload: int = 8
+    result: int = 0
+    """The length to which the tool pads its value."""
+    repeats: bool = False
+    """Whether every batch has the same values."""
     processes: int = 1
     pause: float = 0
     """Between one batch and the next, so that the fleet is idle when it comes."""
     interface: str | None = None
-    seconds: float = 2
-    watch: dict[str, int] = field(default_factory=dict)
-    """Processes whose CPU time to report, by role."""
-
-
-def calls(tool, values):
-    return [{"id": "call", "name": tool, "arguments": {"value": value}} for value in values]
+    seconds: float = 1
 
 
 class Producer:
@@ -43,61 +47,93 @@ class Producer:
         self.run = system.connect(load.interface) if load.interface else system.connect()
 
     def values(self):
-        return [str(next(self.numbers)).ljust(self.load.payload, "x") for _ in range(self.load.batch)]
+        numbers = range(self.load.batch) if self.load.repeats else self.numbers
+        return [
+            str(number).ljust(self.load.payload, "x") for number in itertools.islice(numbers, self.load.batch)
+        ]
 
     def note(self, values, started, results):
         if isinstance(results, tuple):  # The system says from when the time counts.
             started, results = results
-        if results != values:
+        if results != (
+            [value.ljust(self.load.result, "x") for value in values] if self.load.result else values
+        ):
             raise RuntimeError(f"wrong results: {str(results)[:300]}")
         self.latencies.append(time.perf_counter() - started)
 
-    async def loop(self, until):
+    async def loop(self, until, pause):
         while time.perf_counter() < until:
             values, started = self.values(), time.perf_counter()
             self.note(values, started, await self.run(self.load.tool, values))
-            if self.load.pause:
-                await asyncio.sleep(self.load.pause)
+            if pause:
+                await asyncio.sleep(pause)
 
-    def blocking_loop(self, until):
+    def blocking_loop(self, until, pause):
         while time.perf_counter() < until:
             values, started = self.values(), time.perf_counter()
             self.note(values, started, self.run(self.load.tool, values))
-            if self.load.pause:
-                time.sleep(self.load.pause)
+            if pause:
+                time.sleep(pause)
 
-    async def drive(self, seconds, threads):
-        self.latencies, untils = [], [time.perf_counter() + seconds] * self.load.in_flight
+    async def closed_loop(self, seconds, pause, threads):
+        until, lanes = time.perf_counter() + seconds, range(self.load.in_flight)
         if inspect.iscoroutinefunction(self.run):
-            await asyncio.gather(*map(self.loop, untils))
+            await asyncio.gather(*(self.loop(until, pause) for _ in lanes))
         else:
-            list(threads.map(self.blocking_loop, untils))
+            list(threads.map(lambda _: self.blocking_loop(until, pause), lanes))
+
+    async def open_loop(self, arrivals):
+        """A batch's time counts from when it was due, so a producer that falls behind hides nothing."""
+
+        async def send(due):
+            values = self.values()
+            self.note(values, due, await self.run(self.load.tool, values))
+
+        began = time.perf_counter()
+        async with asyncio.TaskGroup() as batches:
+            for arrival in arrivals:
+                await asyncio.sleep(began + arrival - time.perf_counter())
+                batches.create_task(send(min(began + arrival, time.perf_counter())))
+
+
+def family(pid):
+    return [process := psutil.Process(pid), *process.children(recursive=True)]
 
 
 def cpu_seconds(pid):
-    family = [process := psutil.Process(pid), *process.children(recursive=True)]
-    return sum(sum(each.cpu_times()[:2]) for each in family)
+    """Of a process and all that it started, whether they still run or not."""
+    total = 0
+    for process in family(pid):
+        with suppress(psutil.NoSuchProcess):
+            used = process.cpu_times()
+            total += used.user + used.system + used.children_user + used.children_system
+    return total
 
 
-async def produce(system, load, together):
+async def produce(system, load, watch, arrivals, together):
     producer, threads = Producer(system, load), ThreadPoolExecutor(load.in_flight)
-    await producer.drive(load.seconds / 4, threads)
+    await producer.closed_loop(WARM_UP, 0, threads)
+    producer.latencies.clear()
     together.wait()
-    before = {role: cpu_seconds(pid) for role, pid in load.watch.items()} | {"producer": time.process_time()}
+    before = {role: cpu_seconds(pid) for role, pid in watch.items()} | {"producer": time.process_time()}
     started = time.monotonic()
-    await producer.drive(load.seconds, threads)
+    await (
+        producer.open_loop(arrivals) if arrivals else producer.closed_loop(load.seconds, load.pause, threads)
+    )
     ended, own = time.monotonic(), time.process_time()
-    after = {role: cpu_seconds(pid) for role, pid in load.watch.items()} | {"producer": own}
+    after = {role: cpu_seconds(pid) for role, pid in watch.items()} | {"producer": own}
     return started, ended, producer.latencies, {role: after[role] - before[role] for role in before}
 
 
-def measure(system, load):
+def measure(system, load, watch, arrivals):
     fork = multiprocessing.get_context("fork")
     together, answers = fork.Barrier(load.processes), fork.Queue()
 
     def child():
         try:
-            answers.put(uvloop.run(produce(system, load, together)))
+            # The loop is left open: the process is about to be stopped, with all that it holds.
+            loop = uvloop.new_event_loop()
+            answers.put(loop.run_until_complete(produce(system, load, watch, arrivals, together)))
         except BaseException as error:
             answers.put(repr(error))
 
@@ -105,21 +141,17 @@ def measure(system, load):
         fork.Process(target=child, daemon=True).start()
     reports = []
     for _ in range(load.processes):
-        reports.append(answers.get(timeout=90))
+        reports.append(answers.get())
         if isinstance(reports[-1], str):
             raise SystemExit(reports[-1])
     starts, ends, latencies, cpu = zip(*reports, strict=True)
-    latencies = sorted(itertools.chain(*latencies))
-    calls = len(latencies) * load.batch
-    used = cpu[0] | {"producer": sum(each["producer"] for each in cpu)}
     return {
-        "rate": calls / (max(ends) - min(starts)),
-        "p50": latencies[len(latencies) // 2] * 1000,
-        "p99": latencies[len(latencies) * 99 // 100] * 1000,
-        **{f"{role} cpu": seconds / calls * 1e6 for role, seconds in used.items()},
+        "seconds": max(ends) - min(starts),
+        "latencies": list(itertools.chain(*latencies)),
+        "cpu": cpu[0] | {"producer": sum(each["producer"] for each in cpu)},
     }
 
 
 if __name__ == "__main__":
-    module = importlib.import_module(f"benchmarks.systems.{sys.argv[1]}")
-    print(json.dumps(measure(module, Load(**json.loads(sys.argv[2])))))
+    module, order = importlib.import_module(f"benchmarks.systems.{sys.argv[1]}"), json.load(sys.stdin)
+    print(json.dumps(measure(module, Load(**order["load"]), order["watch"], order["arrivals"])), flush=True)

@@ -1,16 +1,16 @@
-"""Search with a million calls stored: `python -m benchmarks.search [CALLS]`.
+"""Search with a million calls stored.
 
 A real worker runs batches of 8 for 10,000 customers. One call in 50 is a refund, and half of those fail.
 """
 
 import asyncio
-import json
 import random
 import statistics
-import sys
 import time
 
-from benchmarks.stage import Stage, running
+from benchmarks.interfaces import Cli, Http, median_ms
+from benchmarks.trials import Setup
+from benchmarks.work import echo
 from toolfleet import AsyncFleet, Registry, ToolError
 
 CUSTOMERS, BATCH, IN_FLIGHT, ROUNDS = 10_000, 8, 32, 21
@@ -26,7 +26,7 @@ async def refund(order_id: int):
     return order_id
 
 
-registry = Registry([lookup, refund])
+registry = Registry([echo, lookup, refund])
 
 
 async def fill(fleet, calls):
@@ -49,8 +49,6 @@ async def fill(fleet, calls):
 
 async def measure(stage, calls):
     async with AsyncFleet() as fleet:
-        while not (await fleet.status()).workers:
-            await asyncio.sleep(0.1)
         customer, failed = await fill(fleet, calls)
         yesterday, figures = time.time() - 86400, {}
         figures["Redis memory for a call, bytes"] = stage.redis.info("memory")["used_memory"] / calls
@@ -75,8 +73,9 @@ async def measure(stage, calls):
                 found = await fleet.calls(**filters)
                 times.append(time.perf_counter() - started)
                 if len(found) != expected:
-                    raise SystemExit(f"{title}: found {len(found)} calls, not {expected}")
+                    raise RuntimeError(f"{title}: found {len(found)} calls, not {expected}")
             figures[f"{title}, ms"] = statistics.median(times) * 1000
+        figures |= through_other_interfaces(stage, customer, failed)
         started = time.perf_counter()
         counted = await fleet.count_calls(status="failed")
         figures[f"Counting all {counted.calls:,} failures, ms"] = (time.perf_counter() - started) * 1000
@@ -88,14 +87,19 @@ async def measure(stage, calls):
         return figures
 
 
-def measure_search(stage, calls=1_000_000):
+def through_other_interfaces(stage, customer, failed):
+    def time_through(interface):
+        return median_ms(lambda _: interface.find_failures(customer, failed), range(interface.runs))
+
+    with stage.gateway(), Http() as http:
+        title = "One customer's failures"
+        return {
+            f"{title} over HTTP, ms": time_through(http),
+            f"{title} on the command line, ms": time_through(Cli()),
+        }
+
+
+def measure_search(stage, brief):
     """Each figure by its title. A search's is the median of several."""
-    stage.redis.flushall()
-    with running([sys.executable, "-m", "toolfleet", "worker", "benchmarks.search:registry"]):
-        return asyncio.run(measure(stage, calls))
-
-
-if __name__ == "__main__":
-    with Stage() as own_stage:
-        measured = measure_search(own_stage, *map(int, sys.argv[1:]))
-    print(json.dumps({title: round(figure, 1) for title, figure in measured.items()}, indent=2))
+    with stage.started(Setup("fleet", registry="benchmarks.search:registry")):
+        return asyncio.run(measure(stage, 20_000 if brief else 1_000_000))

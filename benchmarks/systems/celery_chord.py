@@ -1,11 +1,9 @@
-"""A stock Celery chord, a task a call: prefork for quick tasks, threads for waiting ones."""
-
-import sys
-import time
+"""A stock Celery chord, a task a call: on the prefork pool."""
 
 from celery import Celery, chord
 
-from benchmarks.systems import NAP, URL
+from benchmarks.systems import URL
+from benchmarks.work import compute
 
 app = Celery("bench", broker=URL, backend=URL)
 app.conf.update(worker_prefetch_multiplier=64, broker_pool_limit=64)
@@ -16,16 +14,7 @@ def echo(value):
     return value
 
 
-@app.task(name="nap")
-def nap(value):
-    time.sleep(NAP)
-    return value
-
-
-def command(slots):
-    pool = ["-P", "threads", "-c", str(slots)] if slots > 100 else ["-c", "2"]
-    alone = ["--without-mingle", "--without-gossip", "--without-heartbeat"]
-    return [sys.executable, "-m", "celery", "-A", __name__, "worker", *pool, *alone]
+app.task(name="compute")(compute)
 
 
 def connect():

@@ -1,6 +1,5 @@
 """Dramatiq, a message a call, with blocking reads of its Redis results."""
 
-import sys
 import threading
 import time
 
@@ -10,7 +9,7 @@ from dramatiq.brokers.redis import RedisBroker
 from dramatiq.results import Results
 from dramatiq.results.backends import RedisBackend
 
-from benchmarks.systems import NAP, POLL, URL
+from benchmarks.systems import POLL, URL
 
 client = redis.Redis.from_url(URL, max_connections=2000, socket_timeout=None)
 broker = RedisBroker(client=client)
@@ -23,16 +22,6 @@ def echo(value):
     return value
 
 
-@dramatiq.actor
-def nap(value):
-    time.sleep(NAP)
-    return value
-
-
-def command(slots):
-    return [sys.executable, "-m", __name__, str(slots if slots > 100 else 8)]
-
-
 def connect():
     def run(tool, values):
         messages = [broker.get_actor(tool).send(value) for value in values]
@@ -42,7 +31,7 @@ def connect():
 
 
 if __name__ == "__main__":
-    worker = dramatiq.Worker(broker, worker_threads=int(sys.argv[1]))
+    worker = dramatiq.Worker(broker, worker_threads=8)
     worker.queue_prefetch = max(worker.queue_prefetch, 256)
     worker.start()
     # An idle consumer otherwise backs off for up to a second between polls.

@@ -3,23 +3,10 @@
 import asyncio
 import functools
 import os
-import sys
 import time
 
-from benchmarks.load import calls
 from benchmarks.systems import URL
-
-
-def command(slots):
-    return [
-        sys.executable,
-        "-m",
-        "toolfleet",
-        "worker",
-        "benchmarks.systems.fleet_tools:registry",
-        "--url",
-        URL,
-    ]
+from benchmarks.work import calls, echo
 
 
 def connect(interface="async"):
@@ -64,14 +51,14 @@ def through_approval():
 def through_chord():
     from celery import chord
 
-    from benchmarks.systems.celery_chord import app, echo
+    from benchmarks.systems.celery_chord import app
     from toolfleet import Fleet
 
     fleet = Fleet(URL)
 
     def run(tool, values):
         header = [fleet.signature(call, app=app) for call in calls(tool, values)]
-        return [result["value"] for result in chord(header, echo.s()).delay().get(120)]
+        return [result["value"] for result in chord(header, app.tasks["echo"].s()).delay().get(120)]
 
     return run
 
@@ -93,7 +80,6 @@ def through_http():
 
 
 def through_process():
-    from benchmarks.systems.fleet_tools import echo
     from toolfleet import Registry, execute_tool_calls
 
     registry = Registry([echo])

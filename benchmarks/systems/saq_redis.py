@@ -1,22 +1,14 @@
 """SAQ, a job a call, gathered with its own `map`."""
 
-import asyncio
-import sys
-
 import uvloop
 from redis.asyncio import Redis
 from saq import Worker
 from saq.queue.redis import RedisQueue
 
-from benchmarks.systems import NAP, POLL, URL
+from benchmarks.systems import POLL, SLOTS, URL
 
 
 async def echo(ctx, value):
-    return value
-
-
-async def nap(ctx, value):
-    await asyncio.sleep(NAP)
     return value
 
 
@@ -29,10 +21,6 @@ def open_queue():
     return Queue(Redis.from_url(URL, max_connections=2000, socket_timeout=None))
 
 
-def command(slots):
-    return [sys.executable, "-m", __name__, str(slots)]
-
-
 def connect():
     queue = open_queue()
 
@@ -43,4 +31,4 @@ def connect():
 
 
 if __name__ == "__main__":
-    uvloop.run(Worker(open_queue(), [("echo", echo), ("nap", nap)], concurrency=int(sys.argv[1])).start())
+    uvloop.run(Worker(open_queue(), [("echo", echo)], concurrency=SLOTS).start())
