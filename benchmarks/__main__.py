@@ -40,6 +40,7 @@ def read_options():
         parser.error(f"there are no samples at {options.samples}")
     if options.publish and (options.brief or not options.publish.is_file()):
         parser.error("--publish needs a page that exists, and a run that is not --brief")
+    options.rounds = 1 if options.brief else options.rounds
     options.merge = bool(options.only) and options.samples.exists() and not options.brief
     options.only = options.only or keys
     return options
@@ -66,7 +67,7 @@ def measure(options):
                 if name in options.only:
                     rounds.run_survey(name, survey)
 
-        for _ in range(1 if options.brief else options.rounds):
+        for _ in range(options.rounds):
             rounds.run_trials(rows)
             run_surveys(LIGHT_SURVEYS)
         run_surveys(HEAVY_SURVEYS)

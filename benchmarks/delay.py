@@ -1,9 +1,18 @@
 """A loopback proxy that makes Redis seem far away: `python -m benchmarks.delay PORT REDIS_PORT SECONDS`."""
 
 import asyncio
+import select
 import selectors
 import sys
 from collections import deque
+
+
+class PreciseSelector(selectors.DefaultSelector):
+    """epoll and uvloop round a timeout up to whole milliseconds, which would double a short delay."""
+
+    def select(self, timeout=None):
+        select.select([self], [], [], timeout)
+        return super().select(0)
 
 
 class Reply(asyncio.Protocol):
@@ -54,6 +63,5 @@ async def serve(port, redis_port, delay):
 
 
 if __name__ == "__main__":
-    # `select` takes its timeout in microseconds. epoll and uvloop would round a delay to whole milliseconds.
-    precise = asyncio.SelectorEventLoop(selectors.SelectSelector())
+    precise = asyncio.SelectorEventLoop(PreciseSelector())
     precise.run_until_complete(serve(int(sys.argv[1]), int(sys.argv[2]), float(sys.argv[3])))

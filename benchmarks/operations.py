@@ -17,7 +17,7 @@ FOUND, EVENTS = 20, 2000
 def measure_operations(stage, brief):
     """Each figure by its title and interface."""
     with stage.started(Setup("fleet")), stage.gateway(), Fleet() as fleet, Http() as http:
-        figures = _events(fleet, 100 if brief else EVENTS)
+        figures, events = {}, _events(fleet, 100 if brief else EVENTS)
         actions = {
             "The second of two votes, to the result": _vote,
             "Replaying a call": _replay,
@@ -27,7 +27,7 @@ def measure_operations(stage, brief):
             for interface in (Python(fleet), http, Cli()):
                 row = f"{title}, arguments of {label}, ms"
                 figures[f"{row} | {interface.name}"] = action(fleet, interface, "x" * size)
-        return figures
+        return figures | events
 
 
 def _vote(fleet, interface, value):

@@ -50,8 +50,8 @@ MIX = {"tool": "mix", "result": PAGE, "delay": 0.001}
 FULL_MIX = Row(
     "mix",
     "An agent's mix, 64 batches in flight",
-    ours(in_flight=64, **MIX),
-    peers(*FASTEST, in_flight=64, **MIX),
+    ours(in_flight=64, seconds=1.5, **MIX),
+    peers(*FASTEST, in_flight=64, seconds=1.5, **MIX),
 )
 PACED_MIX = {"paced_by": tuple(FULL_MIX.rivals), "seconds": 3, "in_flight": 8, **MIX}
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import resource
 import signal
 import socket
 import subprocess
@@ -74,6 +75,8 @@ class Stage(ExitStack):
     def __enter__(self):
         super().__enter__()
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # So that what was started is stopped.
+        _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 10_240), most_files))  # For connections.
         for name in [name for name in os.environ if name.startswith(("TOOLFLEET_", "CELERY_"))]:
             del os.environ[name]
         os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed package is compiled.

@@ -19,25 +19,28 @@ FUNCTIONS = (work.echo, work.echo_sync, work.lookup, work.compute, whole_batch)
 TASKS = {function.__name__: app.task(name=function.__name__)(function) for function in FUNCTIONS}
 
 
-async def wait(jobs):
-    return await asyncio.gather(*(job.result(timeout=120) for job in jobs))
+async def wait(job):
+    return await job.result(timeout=120)
 
 
-async def poll(jobs):
-    """Polls one job at a time, which leaves the worker more of the machine, and reads the rest together."""
-    results = {}
-    while missing := [job for job in jobs if not results.get(job.id)]:
-        last = missing.pop()
-        while not (result := await last.result()):
-            await asyncio.sleep(POLL)
-        results[last.id] = result
-        others = await asyncio.gather(*(job.result() for job in missing))
-        results.update(zip((job.id for job in missing), others, strict=True))
-    return [results[job.id] for job in jobs]
+async def poll(job):
+    while not (result := await job.result()):
+        await asyncio.sleep(POLL)
+    return result
 
 
 def connect(interface="wait"):
-    gather = {"wait": wait, "poll": poll}[interface]
+    result_of = {"wait": wait, "poll": poll}[interface]
+
+    async def gather(jobs):
+        """Waits for the last job, then reads the rest together, which costs less than waiting for each."""
+        results = {}
+        while missing := [job for job in jobs if not results.get(job.id)]:
+            last = missing.pop()
+            results[last.id] = await result_of(last)
+            others = await asyncio.gather(*(job.result() for job in missing))
+            results.update(zip((job.id for job in missing), others, strict=True))
+        return [results[job.id] for job in jobs]
 
     async def run(tool, values):
         if tool == "whole_batch":
