@@ -80,12 +80,15 @@ class Address:
         connection: redis.asyncio.Connection = kind(**self._options())
         return connection
 
+    def explain(self, error: Exception) -> Exception:
+        return explain(error, self.url, self._discovery.has_answered)
+
     @contextmanager
     def _explaining(self) -> Iterator[None]:
         try:
             yield
         except exceptions.RedisError as error:
-            raise explain(error, self.url) from None
+            raise self.explain(error) from None
 
     def _kind(self, library: Any) -> Any:
         if self.url.socket_path:

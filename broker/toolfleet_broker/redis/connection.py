@@ -10,7 +10,7 @@ from redis import exceptions
 
 from toolfleet_broker.errors import FleetUnavailable
 from toolfleet_broker.redis.address import Address
-from toolfleet_broker.redis.failures import Refused, explain
+from toolfleet_broker.redis.failures import Refused
 from toolfleet_broker.settings import Settings
 
 Argument = bytes | str | int | float
@@ -51,7 +51,7 @@ class Connection:
         # The time limit starts with the turn. Else a long queue would time out each command as it begins.
         async with self._turn:
             if self._outage is not outage_before:
-                raise explain(self._outage, self.address.url)
+                raise self.address.explain(self._outage)
             is_open = self._connection.is_connected
             try:
                 async with asyncio.timeout(self._timeout):
@@ -60,7 +60,7 @@ class Connection:
                         is_open = True
                     return await send(self._ask)
             except (exceptions.RedisError, OSError) as error:
-                failure = explain(error, self.address.url)
+                failure = self.address.explain(error)
                 if isinstance(failure, FleetUnavailable) and (not is_open or isinstance(error, TimeoutError)):
                     self._outage = error
                 raise failure from None

@@ -33,6 +33,7 @@ class Discovery:
     def __init__(self, url: RedisURL, namespace: str) -> None:
         self.clustered: bool | None = False if url.sentinel or url.socket_path else None
         """None until a server has answered."""
+        self.has_answered = False
         self.nodes = url.nodes
         """Whom to ask, the likeliest first."""
         self._url, self._namespace = url, namespace
@@ -41,12 +42,15 @@ class Discovery:
         failure: Exception | None = None
         for node in self.nodes[:_MOST_ASKED]:
             try:
-                return (yield from self._ask(node))
+                primary = yield from self._ask(node)
             except (exceptions.ConnectionError, exceptions.TimeoutError) as error:
                 self.nodes = (*(other for other in self.nodes if other != node), node)
                 # What a server said tells more than that another is down.
                 if failure is None or type(error) is not exceptions.ConnectionError:
                     failure = error
+            else:
+                self.has_answered = True
+                return primary
         assert failure is not None
         raise failure
 

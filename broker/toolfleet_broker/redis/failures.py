@@ -71,7 +71,7 @@ def as_redirect(error: exceptions.ResponseError) -> Redirected | None:
     return Redirected(cause) if cause else None
 
 
-def explain(error: Exception, url: RedisURL) -> Exception:
+def explain(error: Exception, url: RedisURL, has_answered: bool) -> Exception:
     """Redis's or the network's error as a fleet's. One that is a fault of the command stays as it is."""
     causes, text = list(_causes(error)), " ".join(str(error).split()).rstrip(".")
 
@@ -109,7 +109,7 @@ def explain(error: Exception, url: RedisURL) -> Exception:
     if caused_by(exceptions.ConnectionError, exceptions.TimeoutError, OSError):
         # A server that expects the other of TLS and plain text hangs up, or stays silent.
         hint = f". Check that it is up, and whether this port {'has' if url.tls else 'needs'} TLS (rediss://)"
-        return unreachable(f"{text or 'no answer in time'}{hint if url.nodes else ''}")
+        return unreachable(f"{text or 'no answer in time'}{hint if url.nodes and not has_answered else ''}")
     return error
 
 

@@ -61,6 +61,15 @@ def test_a_port_with_the_other_of_tls_and_plain_text_is_named(tls):
     assert "TLS" in failure(f"rediss://127.0.0.1:{tls.port}/0", timeout=0.3)
 
 
+def test_a_server_that_answered_before_is_not_suspected_of_that(start):
+    server = start()
+    with Fleet(server.url, connect_timeout=1) as fleet:
+        fleet.status()
+        server.client.client_pause(10_000)
+        with pytest.raises(FleetUnavailable, match=r"no answer in time$"):
+            fleet.status()
+
+
 def test_a_valkey_url_works(tls):
     assert_works(f"valkey://127.0.0.1:{tls.port}/1")
 
