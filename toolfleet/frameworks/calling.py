@@ -1,12 +1,13 @@
 """Runs one call for a framework, until it ends or, in a run that can be suspended, waits for a person."""
 
 import asyncio
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from typing import TypedDict
 
 from toolfleet.frameworks.attended import withdrawing
-from toolfleet.frameworks.replays import deserves_another_try
+from toolfleet.frameworks.replays import deserves_another_try, settle_with_operators
+from toolfleet_broker.client.batch import AsyncBatch
 from toolfleet_broker.client.fleet import AsyncFleet
 from toolfleet_broker.client.submission import Submission
 from toolfleet_broker.errors import BatchNotFound
@@ -60,16 +61,25 @@ async def _follow(
         result = await asyncio.shield(starting)
         stored = fleet.batch(submission.id)
         if result is None:
-            if suspend:
-                return _read(await stored.wait_until_blocked())
-            return Ended(stored.id, (await stored.wait())[0])
+            return await _wait(stored, suspend)
     if stored.id == submission.batch.id:
         return Ended(stored.id, result)
     waited = suspend and _waited_for_a_person(await stored.status())
     # A run that resumes has come for this very result. Trying again would ask the person for ever.
     if (waited and not retrying) or not await deserves_another_try(fleet, result):
         return Ended(stored.id, result, waited)
-    return None
+    if (handled := await settle_with_operators(fleet, stored.id)) is None:
+        return None
+    if handled.replayed_as:
+        with suppress(BatchNotFound):
+            return await _wait(fleet.batch(handled.replayed_as), suspend)
+    return Ended(stored.id, result, waited)
+
+
+async def _wait(batch: AsyncBatch, suspend: bool) -> Ended | Suspension:
+    if suspend:
+        return _read(await batch.wait_until_blocked())
+    return Ended(batch.id, (await batch.wait())[0])
 
 
 async def _start(submission: Submission) -> ToolResult | None:

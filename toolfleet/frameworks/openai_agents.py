@@ -1,15 +1,19 @@
 """The fleet's tools for the OpenAI Agents SDK."""
 
 import json
+import os
 import re
 from contextlib import suppress
-from typing import Any, Unpack
+from typing import Any, Unpack, cast
 
 from agents import (
+    Agent,
+    AgentBase,
     FunctionTool,
     RunContextWrapper,
     RunState,
     Tool,
+    ToolApprovalItem,
     ToolOutputFileContent,
     ToolOutputImage,
     ToolOutputText,
@@ -32,6 +36,7 @@ from toolfleet_registry.tools.approvers import is_gate
 Output = str | list[ToolOutputText | ToolOutputImage | ToolOutputFileContent]
 
 _RANDOM_ID = re.compile(r"[A-Za-z0-9]{20}|[0-9a-f]{8}-[0-9a-f-]{27}")
+_RUN_MARK = "toolfleet.run"
 _OUTPUT_TYPES = {
     "input_text": ToolOutputText,
     "input_image": ToolOutputImage,
@@ -87,6 +92,7 @@ class _FleetTool:
             schema["parameters"],
             self,
             strict_json_schema=False,  # Strict mode would make every optional parameter required.
+            is_enabled=_mark_run if gated else True,
             needs_approval=self._pauses if self.suspends else False,
         )
 
@@ -115,12 +121,28 @@ class _FleetTool:
 
     def _prepare(self, ctx: ToolContext[Any], arguments: str) -> tuple[dict[str, Any], BatchOptions]:
         call_id, options = ctx.tool_call_id, self._bridge.options(ctx)
-        # The SDK gives a run no lasting id, so only the call's id can tell a replay. Some models count ids
-        # from 0 in each run. With those, only a tool that has an approver takes a lookalike for a replay.
-        if self._gated or _RANDOM_ID.search(call_id):
-            scope = (options.get("identity"), options.get("session_id"))
+        # Some models count ids from 0 in each run. Such an id tells a replay only along with its run's.
+        is_random = _RANDOM_ID.search(call_id)
+        if is_random or self._gated:
+            scope = (options.get("identity"), options.get("session_id"), None if is_random else _run_id(ctx))
             options["key"] = replay_key(*scope, call_id, self._name, _canonical(arguments))
         return {"id": call_id, "name": self._name, "arguments": arguments}, options
+
+
+def _mark_run(context: RunContextWrapper[Any], agent: AgentBase[Any]) -> bool:
+    """Give the run an id, which the SDK does not. It calls this before each turn, as `is_enabled`.
+
+    All that a tool can put in a stored `RunState` is a decision, so the id is the message with which a tool
+    that does not exist is rejected. No model is shown it.
+    """
+    if _run_id(context) is None:
+        item = ToolApprovalItem(cast(Agent[Any], agent), {"name": _RUN_MARK})
+        context.reject_tool(item, always_reject=True, rejection_message=os.urandom(16).hex())
+    return True
+
+
+def _run_id(context: RunContextWrapper[Any]) -> str | None:
+    return context.get_rejection_message(_RUN_MARK, _RUN_MARK)
 
 
 def _canonical(arguments: str) -> str:

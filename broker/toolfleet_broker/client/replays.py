@@ -30,6 +30,10 @@ async def replay(ledger: Ledger, batch_id: str, index: int, by: str, confirm: bo
     failed, result = await load_failure(ledger, batch_id, index)
     if failed.records.replayed:
         return failed.records.replayed
+    if failed.records.resolution and not confirm:
+        raise CallConflict(
+            f"call {index} of batch {batch_id} was dealt with. Read its note before you confirm a replay"
+        )
     if is_effect_unknown(result, failed.records) and not confirm:
         raise CallConflict(
             f"call {index} of batch {batch_id} ended as {result.status}, and may have taken effect. "

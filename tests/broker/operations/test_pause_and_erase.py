@@ -86,7 +86,7 @@ def test_nothing_of_an_erased_identity_is_left_in_any_key(fleet, served, redis_s
         fleet.run([call("echo", value=who)], key=f"{who}-{number}", **mine)
     failed = fleet.run([fail, call("no_such_tool", name=who)], retention=0.001, **mine)
     fleet.resolve(failed.batch_id, 0, by="desk-1", note=f"Called {who}")
-    fleet.replay(failed.batch_id, 0, by="desk-1").wait(30)
+    fleet.replay(failed.batch_id, 0, by="desk-1", confirm=True).wait(30)
     retrying = call("flaky", failures=9, retry_after=600)
     held = [call("one_each", until=f"never-{who}")] * 2
     batch = fleet.submit([refund, refund, refund, retrying, *held], retries=1, **mine)
