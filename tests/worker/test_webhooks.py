@@ -11,6 +11,7 @@ from standardwebhooks import Webhook
 
 from tests.processes import wait_until
 from tests.tools import call
+from toolfleet import Pause
 from toolfleet_broker.client.webhooks import check_webhook
 from toolfleet_worker.followups.webhooks import retry_after
 
@@ -77,6 +78,26 @@ def test_a_webhook_waits_as_long_as_its_receiver_asks(site, receiver, redis_serv
     assert 540 < due / 1000 - time.time() <= 600
     redis_server.client.zadd(timers, {timer: 0})
     assert receiver.received.get(timeout=30) == receiver.received.get(timeout=30)
+
+
+def test_reminders_are_posted_one_at_a_time_until_the_decision(site, receiver, redis_server):
+    site.worker(webhook_secret=SECRET, approval_webhook=receiver.url, runners=1)
+    receiver.statuses, receiver.retry_after = [204, 204, 429], "600"
+    fleet = site.fleet()
+    batch = fleet.submit([call("echo")], approver=Pause(remind_every=0.1))
+    _, ids, posted = zip(*(receiver.received.get(timeout=30) for _ in range(3)), strict=True)
+    assert [each["type"] for each in posted] == ["approval.requested", *["approval.reminded"] * 2]
+    assert len(set(ids)) == len({each["timestamp"] for each in posted}) == 3
+    assert posted[2]["data"]["batch_id"] == batch.id
+
+    client = redis_server.client
+    wait_until(lambda: client.keys(f"{site.namespace}:retrying:*"))
+    so_far = client.xlen(f"{site.namespace}:events")
+    wait_until(lambda: client.xlen(f"{site.namespace}:events") > so_far + 2)
+    assert receiver.received.empty()
+    batch.cancel()
+    fleet.batch(ids[2].removeprefix("msg_")).cancel()
+    assert client.keys(f"{site.namespace}:retrying:*") == []
 
 
 def test_retry_after_is_seconds_or_a_date_and_at_most_a_day():

@@ -71,6 +71,8 @@ class Webhook(_Followup, tag="webhook"):
 
     url: str
     approval: str | None = None
+    reminder: bool = False
+    """A reminder's follow-up has the id APPROVAL-TIME, with the time in ms."""
 
 
 Followup = Then | ThenElsewhere | TaskAnswer | Webhook

@@ -34,6 +34,8 @@ class NewApproval(Record):
     """Lets the call run, if that permission is granted already."""
     webhook: Text | None = None
     """The call of the follow-up that announces it."""
+    reminder: Text | None = None
+    """The same for each reminder, which an edit's terms may ask for too."""
 
 
 def new_approval(
@@ -43,12 +45,14 @@ def new_approval(
     id, url, terms = os.urandom(12).hex(), settings.approval_webhook, review.paused.terms
     if options.screened and not review.paused_by_batch:
         terms = replace(terms, editable=False)  # The batch's approver passed these arguments, and no others.
-    if options.session_id is None:
+    # A replayed call may have been denied, or have run already, so no permission lets it through.
+    if options.session_id is None or options.replay_of:
         terms = replace(terms, remember=False)
     generated = _generated(tool, given, review)
     request = Request(
         call_id, tool.description, options.identity, options.session_id, review.paused.why, generated
     )
+    webhook = {"kind": "webhook", "approval": id, "url": url}
     return NewApproval(
         id=id,
         request=Text(encode(request)),
@@ -63,7 +67,8 @@ def new_approval(
         if terms.remember
         else None,
         grant=Text(encode(Grant.of(review.digest, review.shown))) if terms.remember else None,
-        webhook=Text(followup_call({"kind": "webhook", "approval": id, "url": url})) if url else None,
+        webhook=Text(followup_call(webhook)) if url else None,
+        reminder=Text(followup_call(webhook | {"reminder": True})) if url else None,
     )
 
 

@@ -40,8 +40,8 @@ class Followups:
 
     async def run(self, followup: Followup, ctx: RunContext, parent: Parent | None) -> None:
         match followup:
-            case Webhook(url, approval=str(approval)):
-                await self._webhooks.post_approval(ctx, url, approval)
+            case Webhook(url, approval=str(approval), reminder=reminder):
+                await self._webhooks.post_approval(ctx, url, approval, reminder)
             case Webhook(url):
                 await self._webhooks.post_batch(ctx, url, await self._read(parent))
             case Then():

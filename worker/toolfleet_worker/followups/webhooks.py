@@ -55,12 +55,16 @@ class Webhooks:
             url, Notification(ctx.batch_id, "batch.finished", batch.finished_at, data), ctx.attempt
         )
 
-    async def post_approval(self, ctx: RunContext, url: str, approval_id: str) -> None:
+    async def post_approval(self, ctx: RunContext, url: str, approval_id: str, is_reminder: bool) -> None:
         if url != self._settings.approval_webhook:
             self._check(url)
         approval = await AsyncApprovals(self._settings).get(approval_id)
-        event = Notification(ctx.batch_id, "approval.requested", approval.requested_at, approval.to_dict())
-        await self.post(url, event, ctx.attempt)
+        kind, at = "approval.requested", approval.requested_at
+        if is_reminder:
+            if approval.status != "pending":
+                return
+            kind, at = "approval.reminded", int(ctx.batch_id.rpartition("-")[2]) / 1000
+        await self.post(url, Notification(ctx.batch_id, kind, at, approval.to_dict()), ctx.attempt)
 
     def _check(self, url: str) -> None:
         try:

@@ -7,6 +7,7 @@ local counts = require('counts')
 local deaths = require('deaths')
 local events = require('events')
 local failures = require('failures')
+local lanes = require('lanes')
 local listings = require('listings')
 local timers = require('timers')
 local waiting = require('waiting')
@@ -49,18 +50,24 @@ local function note_lost(step, batch, calls)
 end
 
 local function of_failed(step, batch, results)
-  local indexes, status = results.indexes, results.status
+  local indexes, status, states = results.indexes, results.status, {}
+  for position, encoded in ipairs(batches.values(batch, 'state:', indexes)) do
+    local state = encoded and cjson.decode(encoded) or {}
+    states[position] = state
+    if state.state == 'retrying' then
+      waiting.end_back_off(select(2, lanes.split(state.lane)), batch.id .. ':' .. indexes[position])
+    end
+  end
   local calls = name_calls(batch, indexes)
   if not calls then return end
   local stored, grants = batches.values(batch, 'call:', indexes), batches.values(batch, 'grant:', indexes)
   local workers = {}
-  for position, encoded in ipairs(batches.values(batch, 'state:', indexes)) do
-    local call, state = calls[position], encoded and cjson.decode(encoded) or {}
+  for position, state in ipairs(states) do
+    local call = calls[position]
     call.call, call.grant = stored[position], grants[position]
     -- Its `unique_by` values stay taken, which says that its effect is unknown.
     call.holds_values = batch.has_unique and not results.frees
       and redis.call('HEXISTS', batch.hash, 'unique:' .. call.index) == 1 or nil
-    if state.state == 'retrying' then waiting.end_back_off(call.tool, batch.id .. ':' .. call.index) end
     if state.runner then
       workers[state.runner] = workers[state.runner] or deaths.worker_name(state.runner)
       call.worker = workers[state.runner]

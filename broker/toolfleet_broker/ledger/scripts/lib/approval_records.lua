@@ -1,6 +1,6 @@
 -- An approval's hash. Beside the small fields below, it has texts that only Python reads: `request`,
 -- `arguments`, `secrets`, `edited`, `grant`, `summary`, and a `vote:<number>` for each vote. lib/consumers.lua
--- keeps `offered` there too.
+-- keeps `offered` there too, and lib/approvals.lua `reminder` and `last_post`, for the webhook.
 local steps = require('steps')
 local hashes = require('hashes')
 

@@ -53,7 +53,7 @@ local function close(step, approval, decision)
   decision.decided, decision.closed = step.stamp, redis.call('INCR', COUNTER)
   records.update(approval, decision)
   index.add(approval)
-  redis.call('HDEL', records.key(approval.id), 'grant')
+  redis.call('HDEL', records.key(approval.id), 'grant', 'reminder', 'last_post')
   consumers.withdraw(approval)
   timers.clear('approval', approval.id)
   timers.set_expiry(step, 'approval', approval.id, step.now + approval.retention)
@@ -105,7 +105,10 @@ function approvals.request(step, batch, call, lane, new)
   redis.call('XADD', consumers.REQUESTS, consumers.stream_id(approval.order), 'id', new.id, 'tool', approval.tool)
   emit(step, 'approval.requested', approval)
   approvals.announce('requested')
-  if new.webhook then require('followups').queue(step, new.id, steps.text(new.webhook)) end
+  if new.webhook then
+    redis.call('HSET', records.key(new.id), 'reminder', steps.text(new.reminder), 'last_post', new.id)
+    require('followups').queue(step, new.id, steps.text(new.webhook))
+  end
 end
 
 -- Closes a pending approval whose batch or whose time has ended. Returns whether it did.
@@ -122,10 +125,20 @@ function approvals.close_if_late(step, approval)
   return approval.status ~= 'pending'
 end
 
+-- None is posted while an earlier post is still being tried, so they don't pile up behind a receiver that is down.
+local function post_reminder(step, id)
+  local reminder, last_post = unpack(redis.call('HMGET', records.key(id), 'reminder', 'last_post'))
+  if not reminder or batches.load(last_post) then return end
+  local followup_id = id .. '-' .. step.stamp
+  redis.call('HSET', records.key(id), 'last_post', followup_id)
+  require('followups').queue(step, followup_id, reminder)
+end
+
 function approvals.on_timer(step, id)
   local approval = records.load(id)
   if not approval or approval.status ~= 'pending' or approvals.close_if_late(step, approval) then return end
   emit(step, 'approval.reminded', approval)
+  post_reminder(step, id)
   approvals.set_timer(step, approval)
   step.effort = step.effort - REMINDING_COST
 end
