@@ -4,7 +4,7 @@ from itertools import islice
 
 import pytest
 
-from tests.finance import ask, payment
+from tests.finance import CARD, ask, payment
 from tests.finance import office as office
 from tests.finance import office_site as office_site
 from tests.tools import call
@@ -143,7 +143,7 @@ def test_an_edit_waits_under_its_stricter_terms_and_voids_earlier_votes(fleet, o
     raised = first.approve(by="desk-1", arguments={"order": "A", "amount": 9000})
     assert (raised.status, raised.terms.approvals, raised.votes[0].void) == ("pending", 2, True)
     assert (first.why, raised.why) == ("", "Over 5,000")
-    with pytest.raises(ApprovalConflict, match="edited after you saw it"):
+    with pytest.raises(ApprovalConflict, match="has an edit"):
         first.approve(by="finance-1", **FINANCE)
     raised.approve(by="finance-1", **FINANCE)
     lowered = raised.approve(by="finance-2", arguments={"order": "A", "amount": 50}, **FINANCE)
@@ -248,3 +248,25 @@ def test_terms_hold_on_a_local_fleet(office, monkeypatch):
         ask(fleet, payment(120), session_id="chat-1")[1].approve(by="desk-1", remember=True)
         assert fleet.run([payment(130)], session_id="chat-1")[0].ok
         assert len(fleet.approvals.permissions()) == 1
+
+
+def test_a_mask_does_not_approve_an_edit_of_its_secret(fleet, office):
+    batch, seen = ask(fleet, call("charge", card=CARD, amount=5), approver=Pause(approvals=2))
+    fleet.approvals.approve(
+        seen.id, by="desk-1", arguments=seen.arguments | {"card": CARD | {"cvc": "other"}}
+    )
+    with pytest.raises(ApprovalConflict, match="has an edit"):
+        seen.approve(by="desk-2", arguments=seen.arguments)
+    assert fleet.approvals.get(seen.id).approve(by="desk-2").status == "approved"
+    assert (batch.wait(30)[0].ok, office.entries()[0].split()[2]) == (True, "other")
+
+
+def test_no_permission_lets_the_replay_of_a_denied_call_through(fleet, office):
+    session = {"identity": "customer-8", "session_id": "chat-8"}
+    (denied, first), (paid, second) = (ask(fleet, payment(amount), **session) for amount in (4000, 200))
+    first.deny(by="desk-1")
+    second.approve(by="desk-1", remember=True)
+    assert paid.wait(30)[0].ok
+    replay = fleet.replay(denied.id, 0, by="desk-2").wait_until_blocked(30)
+    assert (replay.counts, office.entries()) == ({"awaiting_approval": 1}, ["pay A 200"])
+    fleet.approvals.revoke(second.id, by="desk-1")

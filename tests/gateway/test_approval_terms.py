@@ -7,6 +7,7 @@ from tests.finance import office as office
 from tests.finance import office_site as office_site
 from tests.gateway.gateways import Gateway, approval_of, events, problem, submit
 from tests.tools import call
+from toolfleet import Pause
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +43,7 @@ def test_a_token_sees_and_decides_only_what_its_roles_allow(gateway, desk, fleet
         voted = decide(one, large).json()
         assert next(changes)["event"] == "change"
     assert (voted["status"], voted["forbidden"]) == ("pending", "You have voted already")
-    assert "edited after" in problem(decide(two, large, revision=3), 409)
+    assert "has an edit" in problem(decide(two, large, revision=3), 409)
     assert decide(two, large, revision=0).json()["status"] == "approved"
     assert batch.wait(30)[0].ok
     history = "/v1/approvals/history"
@@ -101,3 +102,27 @@ def test_a_permission_is_listed_and_revoked(desk, fleet):
     assert (permission["id"], permission["by"]) == (approval.id, desk.name)
     assert [desk.delete(f"/v1/permissions/{id}").status_code for id in (approval.id, "none")] == [204, 404]
     assert desk.get("/v1/permissions").json() == {"permissions": []}
+
+
+def test_a_vote_without_a_revision_never_approves_anothers_edit(gateway, desk, fleet, office):
+    one, two = (gateway.client("approve", roles=["finance"]) for _ in range(2))
+    batch, approval = ask(fleet, payment(9000))
+    assert decide(one, approval, arguments={"order": "B", "amount": 49_000}).json()["status"] == "pending"
+    assert decide(one, approval).json()["status"] == "pending"
+    assert "has an edit" in problem(decide(two, approval), 409)
+    refused = office.cli("approvals", "approve", approval.id, "--by", "finance-3", "--role", "finance")
+    assert (refused.returncode, office.entries()) == (5, [])
+    assert decide(two, approval, revision=1).json()["status"] == "approved"
+    assert (batch.wait(30)[0].ok, office.entries()) == (True, ["pay B 49000"])
+
+
+def test_a_requester_sees_what_they_must_confirm_though_they_lack_its_role(gateway, desk, fleet):
+    requester = gateway.client("approve")
+    _, theirs = ask(fleet, payment(9000), identity=requester.name, approver=Pause(requester=True))
+    ask(fleet, payment(9000), identity=requester.name)
+    ask(fleet, payment(9000), identity="someone-else", approver=Pause(requester=True))
+    assert (listed(requester), listed(desk)) == ([theirs.id], [])
+    with requester.stream("GET", "/v1/approvals/events") as response:
+        assert json.loads(next(events(response))["data"]) == {"pending": 1}
+    assert decide(requester, theirs, "deny").json()["status"] == "denied"
+    assert listed(requester, "/v1/approvals/history", identity=requester.name) == [theirs.id]

@@ -36,7 +36,8 @@ def view_of(token: Token) -> View | None:
     """None for a token that sees every approval: a delegate that no roles of its own confine."""
     if token.delegate and not token.roles:
         return None
-    return View(token.roles if _approves(token) else None, token.id if "submit" in token.scopes else None)
+    owner = token.id if "submit" in token.scopes else None
+    return View(token.roles, owner, token.name) if _approves(token) else View(owner=owner)
 
 
 def decider_of(token: Token) -> Decider:

@@ -25,7 +25,7 @@ from toolfleet_registry.execution.gate import Grant
 from toolfleet_registry.limits import check_count
 from toolfleet_registry.tools.verdicts import read_names
 
-_STALE = "was edited after you saw it; look at its arguments again"
+_STALE = "has an edit that you may not have seen. Look at its edited arguments, and vote with its revision"
 _IN_DOUBT = (
     "was pending when Redis may have lost writes, so its call may have been approved and run already. "
     "Check that it did not run, and then approve with confirm"
@@ -79,11 +79,10 @@ class Ballot:
 
     async def approve(self) -> Approval:
         before = found(self._id, await self._ledger.approvals.read(self._id, self._decider))
-        arguments, seen = self._options.get("arguments"), self._options.get("revision")
+        arguments = self._options.get("arguments")
         # The ledger refuses a barred decider, for whom no worker need check an edit.
         proposal = None if arguments is None or before.bar else await self._propose(before, arguments)
-        if seen is None or (arguments is not None and proposal is None):
-            seen = before.revision
+        seen = self._revision_seen(before, gave_what_stands=arguments is not None and proposal is None)
         edit = proposal.as_edit(before) if proposal and before.status == "pending" else None
         if self._remember and not before.bar:
             _check_remembering(before, edit)
@@ -95,6 +94,16 @@ class Ballot:
         if not counted and not self._repeats(after, proposal, seen):
             raise self._conflict(after)
         return Approval.of(after, self._wrapper)
+
+    def _revision_seen(self, stored: StoredApproval, gave_what_stands: bool) -> int:
+        """A vote that shows no knowledge of an edit is for the call as it was requested."""
+        named = self._options.get("revision")
+        # A secret's mask stands for any value, so arguments with one do not show what the voter saw.
+        if gave_what_stands and (stored.has_voted or not stored.read_secrets()):
+            return stored.revision
+        if named is None:
+            return stored.revision if stored.has_voted else 0
+        return named
 
     async def _propose(self, stored: StoredApproval, arguments: Any) -> Proposal | None:
         if stored.status not in ("pending", "approved"):

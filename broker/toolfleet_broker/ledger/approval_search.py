@@ -7,7 +7,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec.structs import replace
 
-from toolfleet_broker.ledger.approval_facets import read_roles
+from toolfleet_broker.ledger.approval_facets import read_roles, requester_facet
 from toolfleet_broker.ledger.approval_records import read_paths, read_request
 from toolfleet_broker.ledger.labels import name_digest
 from toolfleet_broker.ledger.records import encode
@@ -26,6 +26,8 @@ class View:
 
     roles: Collection[str] | None = None
     owner: str | None = None
+    name: str | None = None
+    """With `roles`: they also see those that they must confirm as the requester, which needs no role."""
 
     def has_roles(self, groups: Sequence[Sequence[str]]) -> bool:
         held = self.roles
@@ -129,8 +131,11 @@ class ApprovalSearch:
     async def _facets_in(self, view: View) -> list[str]:
         facets = [f"owner={view.owner}"] if view.owner else []
         if view.roles is not None:
-            audiences = (await self.overview()).audiences
-            facets += [f"roles={roles}" for roles in audiences if view.has_roles(read_roles(roles))]
+            for roles in (await self.overview()).audiences:
+                if view.has_roles(read_roles(roles)):
+                    facets.append(f"roles={roles}")
+                elif view.name:
+                    facets.append(f"requester={requester_facet(view.name, roles)}")
         return facets
 
 

@@ -44,7 +44,9 @@ end
 function permissions.find(step, approval)
   local id = approval.permission and redis.call('HGET', GRANTED, name_of(approval))
   local earlier = id and records.load(id)
-  return earlier and tonumber(earlier.remembered_until) > step.now and earlier or nil
+  if not earlier or tonumber(earlier.remembered_until) <= step.now then return nil end
+  if tonumber(earlier.closed) > require('doubt').last_doubted_order() then return earlier end
+  permissions.withdraw(step, earlier) -- Redis has lost writes since, and its revocation may be among them.
 end
 
 return permissions

@@ -1,0 +1,44 @@
+-- Where an identity has data that can outlast its batches, so that an erasure finds it: Celery's copies of
+-- results, and bookmarks. Each identity has a sorted set of places as JSON, scored by when each ends.
+local steps = require('steps')
+local hashes = require('hashes')
+local timers = require('timers')
+
+local copies = {}
+
+local COPIES = steps.PREFIX .. 'copies:'
+local FOR_EVER = 2 ^ 52
+
+-- `place` is {'result', db, key} or {'bookmark', name}. It lasts `ttl` ms, or with none for ever.
+function copies.note(step, identity, place, ttl)
+  if not identity then return end
+  local key = COPIES .. identity
+  redis.call('ZREMRANGEBYSCORE', key, '-inf', step.stamp)
+  redis.call('ZADD', key, 'GT', hashes.digits(ttl and step.now + ttl or FOR_EVER), cjson.encode(place))
+  timers.set_expiry(step, 'copies', identity, tonumber(redis.call('ZRANGE', key, -1, -1, 'WITHSCORES')[2]))
+end
+
+function copies.forget(_, identity)
+  redis.call('UNLINK', COPIES .. identity)
+  timers.clear_expiry('copies', identity)
+end
+
+-- A result is replaced with `request.erased_result`, since Celery would report a missing one as pending for good.
+local function erase_place(step, request, kind, ...)
+  if kind == 'bookmark' then return require('bookmarks').forget(step, ...) end
+  local db, key = ...
+  require('databases').within(db, request.own_db, function()
+    redis.call('SET', key, steps.text(request.erased_result), 'XX', 'KEEPTTL')
+  end)
+end
+
+-- Erases up to `most` places. `request` is that of operations/erase.lua. Returns whether any remain.
+function copies.erase(step, request, most)
+  local flat = redis.call('ZPOPMIN', COPIES .. request.identity, most)
+  for position = 1, #flat, 2 do erase_place(step, request, unpack(cjson.decode(flat[position]))) end
+  if #flat == 2 * most then return true end
+  copies.forget(step, request.identity)
+  return false
+end
+
+return copies
