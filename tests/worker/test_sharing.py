@@ -221,3 +221,14 @@ def test_sync_approvers_of_async_tools_take_a_bounded_number_of_threads(troubled
     wait_until(lambda: len(troubled.entries("wait")) == 150)
     (tmp_path / "go").touch()
     assert all(result.ok for result in batch.wait(30))
+
+
+def test_calls_that_were_claimed_ahead_of_a_child_go_back_when_their_tool_turns_slow(site):
+    site.worker(processes=1)
+    fleet, go = site.fleet(), site.folder / "go"
+    assert all(result.ok for result in fleet.run([call("in_child")] * 200))
+    batch = fleet.submit([call("in_child", until=str(go))] * 10)
+    wait_until(lambda: site.entries("start") and batch.status().counts == {"running": 1, "queued": 9})
+    assert len(site.entries("start")) == 1
+    go.touch()
+    assert {(result.status, result.attempts) for result in batch.wait(30)} == {("ok", 1)}

@@ -107,7 +107,8 @@ class Children:
 
     async def warm_up(self) -> None:
         """Have a child ready."""
-        self._idle.append(await self._take())
+        if not self._idle:
+            self._idle.append(await self._take())
 
     async def run(self, ctx: RunContext, *binding: Any) -> Any:
         """Run one call in a child, with `bind`'s further arguments. Cancelling kills the child."""

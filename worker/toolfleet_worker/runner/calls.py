@@ -15,14 +15,15 @@ from toolfleet_registry.execution.timeouts import Timeouts
 from toolfleet_worker.celery.internals import revoked_ids
 from toolfleet_worker.followups.tool import Followups
 from toolfleet_worker.runner.attempts import ClaimedAttempt, ToolAttempt
+from toolfleet_worker.runner.child_queue import ChildQueue
 from toolfleet_worker.runner.claims import CallKey, ClaimReader
 from toolfleet_worker.runner.greenlets import Greenlets
 from toolfleet_worker.runner.marks import Marks
 from toolfleet_worker.runner.observer import Observer
 from toolfleet_worker.runner.pacing import Pacing
-from toolfleet_worker.runner.plan import CALLBACKS, CALLS, Assignment
+from toolfleet_worker.runner.plan import CALLBACKS, CALLS, CHILDREN, Assignment
 from toolfleet_worker.runner.reporting import HANDED_BACK, report_attempt
-from toolfleet_worker.runner.shared_memory import Row
+from toolfleet_worker.runner.shared_memory import WAITING, Row
 from toolfleet_worker.runner.slots import Slots
 from toolfleet_worker.runner.worker import Worker
 
@@ -47,6 +48,7 @@ class Calls:
         self.timeouts, self.greenlets = timeouts, Greenlets(row.status)
         self.slots = Slots(assignment, worker.settings, worker.memory, row.number)
         self.marks, self.pacing, self.observer = Marks(row), Pacing(), Observer(worker)
+        self.child_queue = ChildQueue(assignment.slots.get(CHILDREN, 0))
         self.tracer_for, self.began = self.observer.tracer_for, self.observer.began
         self._progress: dict[CallKey, Progress] = {}
         self.claims = ClaimReader(worker, assignment, deps, followups, self.marks, self._progress.__setitem__)
@@ -82,8 +84,11 @@ class Calls:
         """Whether it is worth a short wait for further reports to share the next exchange."""
         return bool(self.active) and not (self._all_finished or self._asking)
 
-    def prepared(self, attempt: ClaimedAttempt) -> None:
-        if attempt.slot == CALLBACKS:
+    async def prepared(self, attempt: ClaimedAttempt) -> None:
+        if attempt.slot == CHILDREN:
+            attempt.mark.stage = WAITING
+            await self.child_queue.enter(attempt)
+        elif attempt.slot == CALLBACKS:
             self._give_back_slot(attempt)
             self.slots.take(CALLS)
             attempt.slot = CALLS
@@ -152,6 +157,8 @@ class Calls:
             self._on_change()
 
     def _give_back_slot(self, attempt: ClaimedAttempt) -> None:
+        if attempt.slot == CHILDREN:
+            self.child_queue.leave(attempt)
         if attempt.slot:
             self.slots.give_back(attempt.slot)
             attempt.slot = None
@@ -188,7 +195,10 @@ class Calls:
                     self.observer.revoked(attempt, terminated=False)
 
     def hand_back_unstarted(self) -> None:
-        for attempt in list(self.active.values()):
+        self.hand_back(list(self.active.values()))
+
+    def hand_back(self, attempts: list[ClaimedAttempt]) -> None:
+        for attempt in attempts:
             if attempt.origin.slot != INTERNAL and attempt.withdraw():
                 self._abort(attempt, HANDED_BACK)
 

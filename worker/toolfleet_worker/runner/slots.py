@@ -39,7 +39,7 @@ class Slots:
     def give_back(self, kind: str) -> None:
         self.take(kind, -1)
 
-    def reserve(self, most: int) -> dict[str, int]:
+    def reserve(self, most: int, children_ahead: int) -> dict[str, int]:
         """The free slots of each kind, up to `most`. They are this runner's until `publish`."""
         used, row = self._used, self._row
         most = min(most, MOST_CLAIMED)
@@ -47,22 +47,24 @@ class Slots:
         self._withheld = []
         for kind, (column, _) in self._totals.items():
             wanted = free[kind]
-            column[row] = used[kind] + wanted
+            column[row] = self._in_use(kind) + wanted
             excess = -self._unused(kind)
             if excess > 0 and wanted:
                 free[kind] = max(0, wanted - excess)
-                column[row] = used[kind] + free[kind]
+                column[row] = self._in_use(kind) + free[kind]
                 if not free[kind]:
                     self._withheld.append(kind)
         since = self._starved_since
         since[row] = (since[row] or time.monotonic_ns()) if CALLS in self._withheld else 0
+        if children_ahead and CHILDREN not in self._withheld:
+            free[CHILDREN] = max(0, min(self._shares[CHILDREN] + children_ahead - used[CHILDREN], most))
         free[TOTAL] = free[CALLS]
         return free
 
     def publish(self) -> None:
         """Give up what was reserved and not filled."""
         for kind, (column, _) in self._totals.items():
-            column[self._row] = self._used[kind]
+            column[self._row] = self._in_use(kind)
 
     @property
     def is_starved(self) -> bool:
@@ -72,6 +74,10 @@ class Slots:
     def has_come_free(self) -> bool:
         """Whether others have since left a slot of such a kind."""
         return any(self._unused(kind) > 0 for kind in self._withheld)
+
+    def _in_use(self, kind: str) -> int:
+        """Without the calls that were claimed ahead of a free child."""
+        return min(self._used[kind], self._shares[kind])
 
     def _unused(self, kind: str) -> int:
         column, total = self._totals[kind]
