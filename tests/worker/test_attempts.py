@@ -2,7 +2,8 @@ import psutil
 import pytest
 
 from tests.processes import wait_until
-from tests.tools import call
+from tests.tools import call, echo
+from toolfleet import Fleet
 
 
 def test_retries_back_off_and_keep_the_idempotency_key(fleet, served):
@@ -168,3 +169,13 @@ def test_a_step_is_offered_and_run_only_while_its_condition_holds(fleet, served)
     assert [result.status for result in fleet.run(calls)] == ["invalid", "invalid"]
     assert served.entries() == []
     assert [result.status for result in fleet.run(calls, identity="admin")] == ["ok", "invalid"]
+
+
+def test_a_call_whose_end_cannot_be_recorded_still_gets_a_result(monkeypatch):
+    def fail(*_):
+        raise ValueError
+
+    monkeypatch.setattr("toolfleet_worker.runner.calls.report_attempt", fail)
+    with Fleet.local([echo]) as local:
+        (result,) = local.submit([call("echo")]).wait(30)
+    assert (result.status, result.attempts, "may have run" in result.content) == ("error", 1, True)

@@ -7,7 +7,6 @@ from collections import defaultdict
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -29,16 +28,16 @@ from toolfleet_registry.tools.registry import Registry
 
 
 class _AwaitedAttempt(Attempt):
-    @cached_property
-    def _future(self) -> asyncio.Future[Outcome]:
-        return asyncio.get_running_loop().create_future()
+    __slots__ = ("_future",)
 
     async def outcome(self) -> Outcome:
+        self._future: asyncio.Future[Outcome] = self._timeouts.loop.create_future()
         self.start()
         try:
             return await self._future
         finally:
-            self.abort(Outcome("cancelled"))
+            if not self.ended:
+                self.abort(Outcome("cancelled"))
 
     def finish(self, outcome: Outcome) -> None:
         if not self._future.done():
@@ -128,8 +127,9 @@ class _Batch:
 
 
 def _uniqueness(tool: BaseTool, call: ToolCall) -> Uniqueness | None:
-    with suppress(Exception):  # The attempt meets the same error, and reports it.
-        return tool.uniqueness(tool.validate(call.arguments)) if tool.policy.unique_by else None
+    if tool.policy.unique_by:
+        with suppress(Exception):  # The attempt meets the same error, and reports it.
+            return tool.uniqueness(tool.validate(call.arguments))
     return None
 
 

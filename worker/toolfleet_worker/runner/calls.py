@@ -1,6 +1,7 @@
 """The calls that a runner holds, from their claim until their report is written and their thread is free."""
 
 import asyncio
+import logging
 import time
 from collections.abc import Callable, Container
 from typing import Any
@@ -22,10 +23,12 @@ from toolfleet_worker.runner.marks import Marks
 from toolfleet_worker.runner.observer import Observer
 from toolfleet_worker.runner.pacing import Pacing
 from toolfleet_worker.runner.plan import CALLBACKS, CALLS, CHILDREN, Assignment
-from toolfleet_worker.runner.reporting import HANDED_BACK, report_attempt
+from toolfleet_worker.runner.reporting import HANDED_BACK, report_attempt, report_end
 from toolfleet_worker.runner.shared_memory import WAITING, Row
 from toolfleet_worker.runner.slots import Slots
 from toolfleet_worker.runner.worker import Worker
+
+log = logging.getLogger("toolfleet.worker")
 
 
 class Calls:
@@ -140,7 +143,14 @@ class Calls:
             self._give_back_slot(attempt)
         self._on_change()
         seconds = time.monotonic() - origin.claimed_at
-        outcome = report_attempt(attempt, outcome, seconds, hung, self._settings)
+        try:
+            outcome = report_attempt(attempt, outcome, seconds, hung, self._settings)
+        except Exception:  # With no report, the call would stay claimed for as long as this runner lives.
+            log.exception("the end of a call of %s could not be recorded", attempt.tool.name)
+            effect = "may have run" if attempt.began or attempt.history.attempts else "did not run"
+            content = f"Error: the call's result could not be recorded. The tool {effect}."
+            outcome = Outcome("error", content, ran=attempt.began)
+            report_end(origin.reports, call, outcome, call.at + seconds * 1000, hung=hung)
         if type(attempt) is ToolAttempt:
             if attempt.cpu_seconds is not None:
                 self.pacing.note(attempt.tool.name, attempt.cpu_seconds)

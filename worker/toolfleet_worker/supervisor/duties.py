@@ -40,7 +40,7 @@ class Duties:
         self._ledger = Ledger(worker.settings)
         self._lease = Lease(worker.settings, worker.memory.lease_until)
         self._membership = Membership(worker, self._ledger)
-        self._recovery = Recovery(self._ledger, observer)
+        self._recovery = Recovery(self._ledger, observer, worker.registry.runnable)
         self.runners = Runners(
             worker, launcher, self._membership, self._recovery, self._tasks, self._lease.hurry
         )

@@ -5,6 +5,7 @@ of a worker whose lease ran out are recovered by any other; none is the leader.
 """
 
 import logging
+from collections.abc import Mapping
 from contextlib import suppress
 
 from toolfleet_broker.ledger import Ledger
@@ -16,6 +17,7 @@ from toolfleet_registry.execution.failures import after_crash, after_timeout
 from toolfleet_registry.execution.outcomes import Outcome
 from toolfleet_registry.execution.terms import Terms
 from toolfleet_registry.limits import MAX_CRASHES
+from toolfleet_registry.tools.base import BaseTool
 from toolfleet_worker.runner.attempts import task_id_of
 from toolfleet_worker.runner.observer import Observer, log_loss
 from toolfleet_worker.runner.outages import OUTAGE
@@ -26,8 +28,8 @@ log = logging.getLogger("toolfleet.worker")
 
 
 class Recovery:
-    def __init__(self, ledger: Ledger, observer: Observer) -> None:
-        self._ledger, self._observer = ledger, observer
+    def __init__(self, ledger: Ledger, observer: Observer, tools: Mapping[str, BaseTool]) -> None:
+        self._ledger, self._observer, self._tools = ledger, observer, tools
 
     async def of_own(self, token: str, autopsy: Autopsy) -> None:
         await self._ledger.runners.retire(token)
@@ -63,7 +65,10 @@ class Recovery:
             tally.add(call.tool, outcome.status, (now - call.since) / 1000)
             if outcome.ran:
                 task_id = task_id_of(of_batch, call.batch, call.index)
-                self._observer.cut_off(call.tool, task_id, call.read_log().attempts, outcome)
+                earlier = call.read_log().attempts
+                self._observer.cut_off(call.tool, task_id, earlier, outcome)
+                if tool := self._tools.get(call.tool):
+                    tool.abandon(call.batch, call.index, earlier + 1)
             if outcome.retry_in is None:
                 log_loss(call.tool, call.batch, call.index, of_batch.identity, outcome)
         with suppress(*OUTAGE):
@@ -73,7 +78,9 @@ class Recovery:
 def _decide(reports: Reports, call: AbandonedCall, finding: Finding | None, now: int) -> Outcome | None:
     """Report on one call. Returns its attempt's outcome, or None if it is simply queued again."""
     past = call.read_log()
-    claimed, history = Claimed(call.batch, call.index, call.exchange, call.since, past), history_of(past)
+    # Any of them may have unique values, whose result the ledger must get apart from the others'.
+    claimed = Claimed(call.batch, call.index, call.exchange, call.since, past, is_unique=True)
+    history = history_of(past)
     part = finding.part if finding else Part.BYSTANDER
     if call.kind == "followup" or part is Part.UNSTARTED:
         reports.release(claimed)
