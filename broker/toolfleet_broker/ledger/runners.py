@@ -211,6 +211,7 @@ class AbandonedCall(Record):
     since: int
     idempotent: bool = False
     retries: int = 0
+    is_unique: bool = False
     log: Text | None = None
 
     def read_log(self) -> AttemptLog:

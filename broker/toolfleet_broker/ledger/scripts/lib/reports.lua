@@ -45,10 +45,21 @@ function ACTIONS.release(step, reported)
   calls.requeue(step, reported.batch.id, reported.index, reported.claim.lane)
 end
 
+-- The claim as it reads once its call runs, or false if its tool was paused. Most of a step's claims are one.
+local function as_running(step, claim)
+  if step.running[claim] == nil then
+    step.running[claim] = not require('pauses').stops(claim.lane) and cjson.encode({
+      state = 'running', since = step.stamp, runner = claim.runner, exchange = claim.exchange, lane = claim.lane,
+      bucket = claim.bucket, idempotent = claim.idempotent, retries = claim.retries,
+    })
+  end
+  return step.running[claim]
+end
+
 function ACTIONS.begin(step, reported)
   local claim, batch = reported.claim, reported.batch
-  local record = reported.starts
-  if require('pauses').stops(claim.lane) then
+  local record, running = reported.starts, as_running(step, claim)
+  if not running then
     calls.requeue(step, batch.id, reported.index, claim.lane)
     return {verdict = 'wait'}
   end
@@ -61,10 +72,6 @@ function ACTIONS.begin(step, reported)
   elseif batch.has_unique then
     require('unique').note_begun(batch, reported.index, {})
   end
-  local running = cjson.encode({
-    state = 'running', since = step.stamp, runner = claim.runner, exchange = claim.exchange, lane = claim.lane,
-    bucket = claim.bucket, idempotent = claim.idempotent, retries = claim.retries,
-  })
   redis.call('HSET', batch.hash, 'state:' .. reported.index, running)
   redis.call('HSET', runners.claims_key(reported.runner), calls.name(batch.id, reported.index), running)
   return {verdict = 'go'}
@@ -146,8 +153,10 @@ local function end_revoked(step, batch, report)
   settling.end_calls(step, batch, report.indexes, {status = 'cancelled', cause = cause})
 end
 
-local function act(step, runner, record, report, claim)
-  local batch = batches.load(report.batch)
+-- `loaded` keeps the batches that this list of reports has met.
+local function act(step, runner, record, report, claim, loaded)
+  local batch = loaded[report.batch] or batches.load(report.batch)
+  loaded[report.batch] = batch
   if not batch or batch.cancelled then return nil end
   if batch.has_revoked and is_revoked(batch, report) then return end_revoked(step, batch, report) end
   if report.kind ~= 'finish' then pushes.add(step, batch.streams, batch.id) end
@@ -159,11 +168,11 @@ end
 -- Returns an `Answer` of runners.py for each report that asks something. Those need `record`, from starts.new.
 function reports.apply(step, runner, list, record)
   if #list == 0 then return {} end
-  local stored, ended, answers = read_claims(runner, list), {}, {}
+  local stored, loaded, ended, answers = read_claims(runner, list), {}, {}, {}
   for _, report in ipairs(list) do
     local claims = report.kind ~= 'body_ended' and standing_claims(step, stored, report)
     if report.kind == 'body_ended' then end_hung(step, runner, report) end
-    local answer = claims and act(step, runner, record, report, claims[1])
+    local answer = claims and act(step, runner, record, report, claims[1], loaded)
     if claims and (ENDS_CLAIM[report.kind] or (answer and TAKES_BACK[answer.verdict])) then
       for position = 1, #report.names do
         local name = report.names[position]

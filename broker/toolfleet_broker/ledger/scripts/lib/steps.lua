@@ -67,7 +67,8 @@ local function run(main, writes)
   -- Lua turns a number into text slowly, so the time is kept in both forms.
   local stamp = clock[1] .. string.sub('00000' .. clock[2], -6, -4)
   local step = {
-    now = tonumber(stamp), stamp = stamp, effort = EFFORT, output = {''}, buffers = {}, flushes = {}, decoded = {},
+    now = tonumber(stamp), stamp = stamp, effort = EFFORT, output = {''}, buffers = {}, flushes = {},
+    decoded = {}, running = {},
   }
   local reply = main(step, cjson.decode(ARGV[1])) or {}
   for _, flush in ipairs(step.flushes) do

@@ -20,6 +20,7 @@ return steps.read(function(step, request)
     claim.batch, claim.index = calls.split(name)
     claim.kind, claim.tool = lanes.split(claim.lane)
     claim.log = steps.attach(step, redis.call('HGET', batches.key(claim.batch), 'log:' .. claim.index))
+    claim.is_unique = redis.call('HEXISTS', batches.key(claim.batch), 'unique:' .. claim.index) == 1
     found[#found + 1] = claim
     if not options[claim.batch] then
       local text = redis.call('HGET', batches.key(claim.batch), 'options') or '{}'
