@@ -41,6 +41,13 @@ class Load:
     seconds: float = 1
 
 
+def turns(until):
+    """At least one, however late the lane begins."""
+    yield
+    while time.perf_counter() < until:
+        yield
+
+
 class Producer:
     def __init__(self, system, load):
         self.load, self.numbers, self.latencies = load, itertools.count(), []
@@ -62,14 +69,14 @@ class Producer:
         self.latencies.append(time.perf_counter() - started)
 
     async def loop(self, until, pause):
-        while time.perf_counter() < until:
+        for _ in turns(until):
             values, started = self.values(), time.perf_counter()
             self.note(values, started, await self.run(self.load.tool, values))
             if pause:
                 await asyncio.sleep(pause)
 
     def blocking_loop(self, until, pause):
-        while time.perf_counter() < until:
+        for _ in turns(until):
             values, started = self.values(), time.perf_counter()
             self.note(values, started, self.run(self.load.tool, values))
             if pause:

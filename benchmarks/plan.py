@@ -35,7 +35,7 @@ def peers(*systems, delay=0, paced_by=(), **load):
 
 
 def workerless(system, **load):
-    return [Trial(Setup(system, workers=0), Load(**load))]
+    return Trial(Setup(system, workers=0), Load(**load))
 
 
 IDLE = {"in_flight": 1, "pause": 0.005}
@@ -44,6 +44,7 @@ CORES = os.cpu_count()
 BACKLOG = {"registry": "many_tools", "batch": TOOLS, "in_flight": 20}
 MEGABYTE = {"payload": 1_000_000, "in_flight": 4, "seconds": 0.6}
 FAR = 0.03
+DIRECT_MCP = [workerless("mcp_direct", tool="echo_mcp", in_flight=batches) for batches in (4, 32)]
 PLAIN = {"plain calls": [ours()]}
 
 MIX = {"tool": "mix", "result": PAGE, "delay": 0.001}
@@ -85,7 +86,13 @@ BESIDE_PEERS = [
         peers("ardiq_streams", tool="echo_sync") | peers("dramatiq_redis"),
         2,
     ),
-    Row("cpu", "Sync tools of 5 ms CPU", ours(**CPU), peers("celery_chord", **CPU), 1),
+    Row(
+        "cpu",
+        "Sync tools of 5 ms CPU",
+        ours(**CPU),
+        {"Celery": [Trial(Setup("celery_chord"), Load(interface="group", **CPU))]},
+        1,
+    ),
     Row(
         "http",
         "Through the gateway (peers without HTTP)",
@@ -129,14 +136,14 @@ BESIDE_BOUNDS = [
         "mcp",
         "An MCP tool over stdio",
         ours(registry="mcp_tools", tool="echo_mcp"),
-        {"the official client, directly": workerless("mcp_direct", tool="echo_mcp")},
+        {"the official client, directly": DIRECT_MCP},
         0.9,
     ),
     Row(
         "megabyte",
         "Payloads of 1 MB",
         ours(**MEGABYTE),
-        {"`SET` and `GET`": workerless("plain_redis", **MEGABYTE)},
+        {"`SET` and `GET`": [workerless("plain_redis", **MEGABYTE)]},
         0.5,
         REDIS_CPU,
     ),

@@ -63,7 +63,7 @@ class Report:
         lines = []
         for row in rows:
             ours, others = self.samples.values(row.ours, row.figure), self._others(row)
-            if not (ours and others):
+            if not (ours and others and all(map(self.samples.tried, row.rivals))):
                 continue
             (name, setup, best), *rest = others
             ratio = row.figure.times_better(median(ours), median(best))

@@ -14,7 +14,7 @@ from benchmarks.trials import RATE
 
 TRIAL_LIMIT, SURVEY_LIMIT = 45, 180
 """Seconds, after which one counts as hung."""
-SETUP_BEHIND, PEER_BEHIND = 1.2, 2
+SETUP_BEHIND, PEER_BEHIND = 1.25, 2
 """A trial is not repeated if its peer's best set-up, or the best peer, is this many times better."""
 
 

@@ -29,6 +29,9 @@ class Samples:
             for kept in (self.trials, self.surveys, self.problems):
                 kept.pop(key, None)
 
+    def tried(self, trial):
+        return trial.key in self.trials or trial.key in self.problems
+
     def values(self, trial, figure):
         return [figure.of(sample) for sample in self.trials.get(trial.key, [])]
 

@@ -104,7 +104,7 @@ class Stage(ExitStack):
             for _ in range(setup.workers):
                 self.pids["worker"] = stack.enter_context(running(worker_command(setup))).pid
             if setup.workers:
-                self.load(setup.system, Load(seconds=0.01))
+                self.load(setup.system, Load(seconds=0))
             yield
 
     @contextmanager
@@ -133,7 +133,7 @@ class Stage(ExitStack):
     def _celery(self):
         """A stock worker, for a chord's body."""
         with running(worker_command(Setup("celery_chord"))):
-            self.load("celery_chord", Load(in_flight=1, seconds=0.01))
+            self.load("celery_chord", Load(in_flight=1, seconds=0))
             yield
 
     @contextmanager

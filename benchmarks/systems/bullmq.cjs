@@ -75,10 +75,10 @@ async function produce({ load, arrivals }) {
   function closedLoop(seconds, pause) {
     const until = now() + seconds;
     const lane = async () => {
-      while (now() < until) {
+      do {
         await send(now());
         if (pause) await sleep(pause * 1000);
-      }
+      } while (now() < until);
     };
     return Promise.all(Array.from({ length: load.in_flight }, lane));
   }

@@ -1,6 +1,6 @@
-"""A stock Celery chord, a task a call: on the prefork pool."""
+"""A stock Celery chord or group, a task a call: on the prefork pool."""
 
-from celery import Celery, chord
+from celery import Celery, chord, group
 
 from benchmarks.systems import URL
 from benchmarks.work import compute
@@ -17,7 +17,9 @@ def echo(value):
 app.task(name="compute")(compute)
 
 
-def connect():
-    return lambda tool, values: (
-        chord([app.tasks[tool].s(value) for value in values], echo.s()).delay().get(120)
-    )
+def connect(interface="chord"):
+    def run(tool, values):
+        tasks = [app.tasks[tool].s(value) for value in values]
+        return (group(tasks) if interface == "group" else chord(tasks, echo.s())).delay().get(120)
+
+    return run
