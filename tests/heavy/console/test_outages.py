@@ -15,8 +15,9 @@ from tests.tools import call
 
 
 @pytest.fixture
-def redis(tmp_path):
-    server = RedisServer(tmp_path / "redis", "--appendonly", "yes", "--appendfsync", "always")
+def redis(request, tmp_path):
+    options = getattr(request, "param", ("--appendonly", "yes", "--appendfsync", "always"))
+    server = RedisServer(tmp_path / "redis", *options)
     yield server
     server.kill()
 
@@ -84,6 +85,21 @@ def test_history_opened_and_a_reload_made_while_redis_is_down_recover(page, shop
         redis.start()
         expect(rows(page)).to_contain_text(["denied"])
         expect(status(page)).to_have_text("Live")
+
+
+@pytest.mark.parametrize("redis", [()], indirect=True, ids=["snapshots only"])
+def test_a_request_that_may_have_run_before_redis_went_back_takes_a_confirmation(page, shop, redis):
+    batch = shop.pause(refund())
+    redis.client.save()
+    shop.open(page)
+    redis.kill()
+    redis.start()
+    expect(rows(page)).to_contain_text("may have run", timeout=60_000)
+    button(page, "Approve").click()
+    expect(button(dialog(page), "Approve")).to_be_disabled()
+    page.get_by_label("I have checked").check()
+    button(dialog(page), "Approve").click()
+    assert batch.wait(60)[0].ok
 
 
 def test_an_edit_cannot_be_called_off_while_it_waits_for_a_worker(page, shop):

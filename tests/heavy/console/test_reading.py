@@ -1,5 +1,7 @@
 """Large requests, their terms, and the place in a long list."""
 
+import json
+
 from playwright.sync_api import expect
 
 from tests.gateway.console.pages import PHONE, button, detail, dialog, expect_all, rows, tab
@@ -202,3 +204,17 @@ def test_a_table_keeps_its_sideways_scroll_and_focus_as_it_refreshes(page, shop)
         expect(table).to_be_focused()
         page.wait_for_function("table => table.scrollLeft === 90", arg=table.element_handle())
         page.reload()
+
+
+def test_the_consoles_json_gives_back_what_it_read(page, shop):
+    value = {
+        "numbers": [0, -0.0, 1.0, 1e-7, 1e21, 2**64 + 1, -(2**53) - 1, 0.1],
+        "texts": ['a "quoted" \\', "1e5, true]", "", "\u2028\x00"],
+        "__proto__": {"constructor": [[], {}, None, True]},
+    }
+    page.goto(f"{shop.gateway.url}/docs")
+    round_trip = """async (source) => {
+        const { parse, stringify } = await import("./static/core/json.js");
+        return stringify(parse(source));
+    }"""
+    assert page.evaluate(round_trip, json.dumps(value, indent=1)) == json.dumps(value, ensure_ascii=False)

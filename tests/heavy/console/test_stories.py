@@ -13,8 +13,9 @@ from playwright.sync_api import expect
 
 from tests.data import ROOT
 from tests.gateway.console.pages import button
-from tests.gateway.gateways import Gateway
+from tests.gateway.gateways import Gateway, submit
 from tests.processes import TOOLFLEET, Site, Worker, clean_env, wait_until
+from tests.tools import call
 
 
 @pytest.fixture(scope="module")
@@ -71,3 +72,16 @@ def test_the_reference_alone_gets_a_developer_to_a_first_result(page, shop):
     tools, batch = map(json.loads, ran.stdout.split("\n")[1:])
     assert "find_order" in [tool["function"]["name"] for tool in tools]
     assert batch["results"][0]["value"]["status"] == "delivered"
+
+
+def test_a_stock_event_source_stops_once_its_batch_is_done(page, shop):
+    producer = shop.client("submit")
+    batch = submit(producer, call("find_order", order_id="A-1"))
+    page.goto(f"{shop.url}/docs")
+    page.set_extra_http_headers({"authorization": f"Bearer {producer.token}"})  # As a proxy would add it.
+    listen = """(path) => new Promise((resolve) => {
+        const [source, names] = [new EventSource(path), []];
+        for (const name of ["result", "done"]) source.addEventListener(name, () => names.push(name));
+        source.onerror = () => source.readyState === EventSource.CLOSED && resolve(names);
+    })"""
+    assert page.evaluate(listen, f"/v1/batches/{batch['id']}/events") == ["result", "done"]

@@ -28,7 +28,10 @@ export function approvalDetail(id, listed) {
   const pending = status === "pending";
   return detailPane({
     id,
-    heading: [h("h2", text(approval.tool)), badge(status)],
+    heading: [
+      h("h2", text(approval.tool), " ", h("span.soft", text(approval.identity ?? ""))),
+      badge(status),
+    ],
     actions: (pending || address.view === "pending") && actions(approval),
     content: [
       errorNotice(opened.approving.error),
@@ -126,7 +129,7 @@ function openNext() {
 
 function similar(approval) {
   const row = (call) => {
-    const target = call.approval_id ? link("history", call.approval_id) : link("batch", call.batch_id);
+    const target = link(call.status === "pending" ? "pending" : "history", call.approval_id);
     return h(
       "li",
       h("a", { href: target }, relative(call.requested_at)),

@@ -1,5 +1,5 @@
 // A batch's calls on one time axis, failures first.
-import { address, link, setFilters } from "../core/address.js";
+import { address, link } from "../core/address.js";
 import { path } from "../core/client.js";
 import { h } from "../core/dom.js";
 import { query } from "../core/queries.js";
@@ -15,7 +15,7 @@ import {
   UNFINISHED,
   words,
 } from "../parts/basics.js";
-import { Listing, notePointer, PAGE_ROWS, rowsWanted } from "../parts/listing.js";
+import { Listing, moreButton, notePointer, rowsWanted } from "../parts/listing.js";
 import { counted, text } from "../parts/text.js";
 import { exactly } from "../parts/time.js";
 import { showResult } from "./detail.js";
@@ -69,8 +69,7 @@ function content(id) {
       shown.listing.items.map((call) => row(batch, call, axis)),
       calls.length === 0 && empty("There are no such calls."),
     ),
-    calls.length > rowsWanted() &&
-      button("Show more", { class: "more", onclick: () => setFilters({ rows: rowsWanted() + PAGE_ROWS }) }),
+    calls.length > rowsWanted() && moreButton(),
   ];
 }
 

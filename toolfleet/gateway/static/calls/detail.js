@@ -22,7 +22,7 @@ export function callDetail(id, listed) {
   const place = `call ${id}`;
   return detailPane({
     id,
-    heading: [h("h2", text(call.tool)), badge(call.status)],
+    heading: [h("h2", text(call.tool), " ", h("span.soft", text(call.identity ?? ""))), badge(call.status)],
     actions: actions(call),
     content: [
       notices(call),

@@ -22,9 +22,11 @@ export function replace(target) {
   read();
 }
 
-/** Other filters give another list, which starts again at its first rows. */
-export function setFilters(changes) {
-  replace(link(address.view, address.id, { ...address.filters, rows: "", ...changes }));
+/** Another filter gives another list, which starts again at its first rows. */
+export function setFilter(name, value) {
+  // The open item may not match a new value, and would pass for what was found. Clearing one excludes nothing.
+  const id = value ? "" : address.id;
+  replace(link(address.view, id, { ...address.filters, rows: "", [name]: value }));
 }
 
 function read() {

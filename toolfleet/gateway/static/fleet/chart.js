@@ -19,12 +19,11 @@ function linearScale(peak) {
   return { top, middle: top / 2, bottom: 0, share: (value) => value / top };
 }
 
-/** For seconds, from a millisecond up, so that a slow p99 does not flatten the median. */
+/** Four powers of ten, so that a slow p99 does not flatten the median. */
 export function logarithmicScale(peak) {
-  const bottom = 0.001;
-  const decades = 2 * Math.max(1, Math.ceil(Math.log10(Math.max(peak, bottom) / bottom) / 2));
-  const share = (value) => Math.log10(Math.max(value, bottom) / bottom) / decades;
-  return { top: bottom * 10 ** decades, middle: bottom * 10 ** (decades / 2), bottom, share };
+  const top = 10 ** Math.max(0, Math.ceil(Math.log10(peak)));
+  const share = (value) => Math.max(0, 1 + Math.log10(value / top) / 4);
+  return { top, middle: top / 100, bottom: top / 10_000, share };
 }
 
 /** Each line is `{label, tone, read(point), filled}`, and `read` gives null where there is no value. */

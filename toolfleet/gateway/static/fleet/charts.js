@@ -53,7 +53,7 @@ function describe({ step, points }, tool) {
     },
     {
       title: "Latency",
-      format: (seconds) => duration(seconds, seconds < 60 ? 2 : 1),
+      format: (seconds) => (seconds < 10 ? duration(seconds) : `${number(seconds)} s`),
       scaleFor: logarithmicScale,
       lines: [
         { label: "p50 ≤", tone: "busy", read: (point) => point.p50 },

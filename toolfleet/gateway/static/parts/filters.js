@@ -1,5 +1,5 @@
 // The controls that filter a list. Their values live in the address.
-import { address, setFilters } from "../core/address.js";
+import { address, setFilter } from "../core/address.js";
 import { now } from "../core/clock.js";
 import { h } from "../core/dom.js";
 
@@ -18,7 +18,7 @@ function control(name, label) {
     key: name,
     "aria-label": label,
     value: address.filters[name] ?? "",
-    oninput: (event) => setFilters({ [name]: event.target.value }),
+    oninput: (event) => setFilter(name, event.target.value),
   };
 }
 
@@ -41,7 +41,8 @@ export function choice(name, label, options) {
 }
 
 export function periodChoice() {
-  const moment = (name, label) => h("input", { ...control(name, label), type: "datetime-local" });
+  const moment = (name, label) =>
+    h("label.moment", { key: name }, label, h("input", { ...control(name, label), type: "datetime-local" }));
   const between = address.filters.period === "between";
   return [choice("period", "Time", PERIODS), between && [moment("from", "From"), moment("to", "To")]];
 }

@@ -1,9 +1,10 @@
 // The rows of a list, kept from moving while the user points at them.
-import { address, link } from "../core/address.js";
+import { address, link, replace } from "../core/address.js";
 import { getPages, withQuery } from "../core/client.js";
 import { query } from "../core/queries.js";
+import { button, empty } from "./basics.js";
 
-export const PAGE_ROWS = 100;
+const PAGE_ROWS = 100;
 const MOST_ROWS = 5000;
 const TYPING_MS = 150;
 const AIMING_MS = 1500;
@@ -23,6 +24,12 @@ for (const end of ["pointerup", "pointercancel"]) {
 
 export function rowsWanted() {
   return Math.min(Math.max(Math.floor(address.filters.rows) || 0, PAGE_ROWS), MOST_ROWS);
+}
+
+export function moreButton() {
+  const more = link(address.view, address.id, { ...address.filters, rows: rowsWanted() + PAGE_ROWS });
+  if (rowsWanted() === MOST_ROWS) return empty("There are more. Narrow the filters to find them.");
+  return button("Show more", { class: "more", onclick: () => replace(more) });
 }
 
 /** Names the list that the address asks for, whichever row is open and however many are shown. */

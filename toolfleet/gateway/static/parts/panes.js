@@ -1,8 +1,8 @@
 // A list beside the open item, as in an email client. A phone shows one of the two at a time.
-import { address, linkToItem, replace, setFilters } from "../core/address.js";
+import { address, linkToItem, replace } from "../core/address.js";
 import { h } from "../core/dom.js";
-import { button, empty, placeholder } from "./basics.js";
-import { listName, notePointer, PAGE_ROWS, rowsWanted } from "./listing.js";
+import { empty, placeholder } from "./basics.js";
+import { listName, moreButton, notePointer } from "./listing.js";
 
 const sideBySide = matchMedia("(min-width: 52rem)");
 
@@ -16,7 +16,6 @@ export function panes({ title, filters, header, source, listing, row, more, none
   if (!address.id && sideBySide.matches && listing.current && rows.length > 0)
     replace(linkToItem(rows[0].id));
   const refused = source.error && !source.error.passing;
-  const showMore = () => setFilters({ rows: rowsWanted() + PAGE_ROWS });
   return h(
     "div.panes",
     { key: address.view, class: address.id && "open" },
@@ -35,7 +34,7 @@ export function panes({ title, filters, header, source, listing, row, more, none
         },
         !refused && h("ul", { "aria-label": title }, rows.map(listRow)),
         (refused || rows.length === 0) && (source.data && !refused ? empty(none) : placeholder(source)),
-        more && button("Show more", { class: "more", onclick: showMore }),
+        more && moreButton(),
       ),
     ),
     address.id

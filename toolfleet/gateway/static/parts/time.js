@@ -42,5 +42,5 @@ export function relative(moment) {
 }
 
 export function exactly(moment) {
-  return [dateAndTime(moment), " ", h("span.soft", "(", relative(moment), ")")];
+  return [dateAndTime(moment), " ", h("span.soft.whole", "(", relative(moment), ")")];
 }
