@@ -90,8 +90,8 @@ def test_history_opened_and_a_reload_made_while_redis_is_down_recover(page, shop
 @pytest.mark.parametrize("redis", [()], indirect=True, ids=["snapshots only"])
 def test_a_request_that_may_have_run_before_redis_went_back_takes_a_confirmation(page, shop, redis):
     batch = shop.pause(refund())
-    redis.client.save()
     shop.open(page)
+    redis.client.save()
     redis.kill()
     redis.start()
     expect(rows(page)).to_contain_text("may have run", timeout=60_000)
