@@ -29,6 +29,7 @@ local function expiry_actions()
     spent = require('retention').forget_spent,
     unique = require('unique').forget,
     bookmarks = require('bookmarks').forget,
+    copies = require('copies').forget,
     starts = require('limits').forget_starts,
     approval = require('approvals').forget,
     permission = require('permissions').forget,
