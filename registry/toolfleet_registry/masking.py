@@ -23,6 +23,10 @@ _RANDOM = re.compile(r"(?=\D*\d)(?=[^a-zA-Z]*[a-zA-Z])[\w.~-]{24,}(?:=|%3D)*")
 """Long, with letters and digits: a key, whatever the field's name."""
 _TOKEN_IN_PATH = re.compile(r"(/bot\d{1,20}:|/services/T\w{1,20}/B\w{1,20}/|/webhooks/\d{1,30}/)[\w-]{16,}")
 """Where Telegram, Slack and Discord put their tokens."""
+_AUTHORIZATION = re.compile(
+    r"\b(Bearer |(?i:authorization)\W{1,6}(?:Basic|Token) )(?=[a-z_-]*[A-Z0-9])[\w.~+/=-]{12,}"
+)
+"""HTTP clients quote a header that they refuse, such as one with a line break after its key."""
 
 
 def secrets_in(settings: Iterable[tuple[str, str]], also_named: Container[str] = ()) -> set[str]:
@@ -86,6 +90,11 @@ def mask_urls(text: str) -> str:
     text = _URL_LOGIN.sub(lambda login: f"://{login[1] or ''}{MASK}@", text)
     text = _TOKEN_IN_PATH.sub(rf"\1{MASK}", text)
     return _QUERY_FIELD.sub(_masked_field, text)
+
+
+def mask_authorization(text: str) -> str:
+    """`text` without the token of any `Authorization` header that it quotes."""
+    return _AUTHORIZATION.sub(rf"\1{MASK}", text)
 
 
 def _masked_field(field: re.Match[str]) -> str:

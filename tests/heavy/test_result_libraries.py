@@ -86,6 +86,43 @@ async def test_sqlalchemy_rows_and_objects_become_their_columns():
     assert (await returning(query)).value == [[row], [row], [{"id": 7}]]
 
 
+class Token(Base):
+    __tablename__ = "tokens"
+    key: orm.Mapped[str] = orm.mapped_column(primary_key=True)
+
+
+class Account(Base):
+    __tablename__ = "accounts"
+    key: orm.Mapped[str] = orm.mapped_column(primary_key=True)
+    hashed_password: orm.Mapped[str]
+    has_password: orm.Mapped[bool]
+    api_key: orm.Mapped[str]
+    reset_token: orm.Mapped[str | None]
+    token_count: orm.Mapped[int]
+    _notes: orm.Mapped[str]
+
+
+class Customer(Base):
+    __tablename__ = "customers"
+    id: orm.Mapped[int] = orm.mapped_column(primary_key=True)
+    credit_score: orm.Mapped[int]
+
+    def to_dict(self):
+        return {"id": self.id}
+
+
+async def test_an_orm_objects_private_columns_stay_private():
+    shown = {"key": "k", "has_password": True, "reset_token": None, "token_count": 3}
+    private = ("hashed_password", "api_key", "_notes")
+    objects = [
+        Account(**shown, **dict.fromkeys(private, "x")),
+        Token(key="x"),
+        Customer(id=1, credit_score=2),
+    ]
+    result = await returning(lambda: objects)
+    assert result.value == [shown | dict.fromkeys(private, "***"), {"key": "***"}, {"id": 1}]
+
+
 DJANGO_PROGRAM = """
 import asyncio, json, sys
 import django
@@ -100,6 +137,7 @@ from toolfleet import execute_tool_calls
 class Order(models.Model):
     total = models.DecimalField(max_digits=5, decimal_places=2)
     scan = models.FileField()
+    password = models.CharField(default="hash")
     class Meta:
         app_label = "shop"
 
@@ -123,5 +161,5 @@ def test_django_querysets_are_read_from_sync_and_async_tools(tmp_path):
     # In a process of its own, since Django's settings are global.
     command = [sys.executable, "-c", DJANGO_PROGRAM, str(tmp_path / "shop.db")]
     orders, on_the_loop = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
-    assert orders == '[[{"id":1,"total":"1.50","scan":"a.pdf"}],[{"id":1}],[[1]],"hi"]'
+    assert orders == '[[{"id":1,"total":"1.50","scan":"a.pdf","password":"***"}],[{"id":1}],[[1]],"hi"]'
     assert on_the_loop == '{"orders":[{"id":1}]}'

@@ -292,3 +292,48 @@ def test_secrets_in_urls_are_masked_and_the_rest_is_kept(text):
 def test_a_failure_keeps_its_text_when_its_value_has_no_json_form():
     outcome = outcomes.failed(ToolError("no", retry=False, value=Opaque()), RunContext(), retry_in=1)
     assert (outcome.content, outcome.value, outcome.retry_in) == ("Error: ToolError: no", b"null", None)
+
+
+class Feed(BaseModel):
+    items: Iterable[int]
+
+
+class Page(BaseModel):
+    model_config = ConfigDict(extra="allow")
+    feeds: list[Feed] = []
+    other: Any = None
+    hidden: str = Field("private", exclude=True)
+
+
+@dataclasses.dataclass(slots=True)
+class Slotted:
+    items: Any
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda endless: Page(feeds=[Feed(items=endless)]),
+        lambda endless: Page(other={"deep": [(endless,)]}),
+        lambda endless: Page(other=Slotted(endless)),
+        lambda endless: Page(extra=endless),
+        lambda endless: RootModel[Any]([endless]),
+    ],
+)
+def test_an_iterator_anywhere_in_a_model_is_read_only_to_the_limit(make):
+    numbers = iter(range(1_000_000))
+    rendered = result(make(numbers))
+    assert rendered.truncated and "[0,1,2," in rendered.content and "private" not in rendered.content
+    assert next(numbers) < LIMIT
+
+
+@pytest.mark.parametrize(
+    ("message", "shown"),
+    [
+        ("Illegal header value b'Bearer sk-a1b2c3d4e5f6g7\\n'", "Illegal header value b'Bearer ***\\n'"),
+        ("{'Authorization': 'Basic ZGVzay0xOnNlY3JldA=='}", "{'Authorization': 'Basic ***'}"),
+        ("Bearer authentication failed", "Bearer authentication failed"),
+    ],
+)
+def test_a_quoted_authorization_header_is_masked(message, shown):
+    assert describe(ValueError(message)) == f"ValueError: {shown}"

@@ -3,13 +3,13 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from toolfleet_registry.masking import mask_urls
+from toolfleet_registry.masking import mask_authorization, mask_urls
 
 _MOST_CAUSES = 50
 
 
 def describe(error: BaseException) -> str:
-    """Its type and message, or those of each cause in a group, with the secrets in URLs masked."""
+    """Its type and message, or those of each cause in a group, with what looks secret masked."""
     causes = Counter(map(_line, _causes(error)))
     lines = [line if times == 1 else f"{line} ({times} times)" for line, times in causes.items()]
     if causes.total() == 1:
@@ -30,7 +30,7 @@ def _causes(error: BaseException) -> Iterator[BaseException]:
 
 def _line(error: BaseException) -> str:
     try:
-        message = mask_urls(str(error))
+        message = mask_authorization(mask_urls(str(error)))
     except Exception:
         message = ""
     return f"{type(error).__name__}: {message}" if message else type(error).__name__

@@ -4,11 +4,10 @@ import dataclasses
 import datetime
 import io
 import ipaddress
-import json
 import os
 import re
 from collections import UserString
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from decimal import Decimal
 from enum import Enum
 from fractions import Fraction
@@ -16,8 +15,10 @@ from types import SimpleNamespace
 from typing import Any, NamedTuple
 from uuid import UUID
 
-import msgspec
-from pydantic_core import PydanticSerializationError, from_json, to_jsonable_python
+from pydantic_core import PydanticSerializationError, to_jsonable_python
+
+from toolfleet_registry.execution.rows import column_names, columns_of_row, mask_private
+from toolfleet_registry.execution.serializers import serialized
 
 ROWS_PER_FETCH = 1000
 
@@ -82,7 +83,7 @@ def unwrap(value: Any, most_bytes: int, convert: Callable[[Any], Any]) -> Any:
         raise NoJsonForm(f"the class {value.__qualname__}")
     if any((base.__module__.partition(".")[0], base.__name__) in _TEXT_ELSEWHERE for base in kind.__mro__):
         return str(value)
-    for read in (_model, _row, _record, _collection):
+    for read in (_orm_object, serialized, _row, _record, _collection):
         if (found := read(value, convert)) is not NotImplemented:
             return found
     try:
@@ -96,63 +97,22 @@ def is_unread_queryset(value: Any) -> bool:
     return hasattr(type(value), "aiterator") and getattr(value, "_result_cache", None) is None
 
 
-def _model(value: Any, convert: Callable[[Any], Any]) -> Any:
-    """Classes that say how they are serialised."""
-    kind = type(value)
-    if hasattr(kind, "__pydantic_serializer__"):
-        return _pydantic_model(value, convert)
-    if hasattr(kind, "__json_encoder__"):  # Pydantic 1.
-        return json.loads(value.json(by_alias=True))
-    if isinstance(value, msgspec.Struct):
-        return msgspec.to_builtins(value, builtin_types=(bytes, bytearray), enc_hook=convert)
-    return NotImplemented
-
-
-def _pydantic_model(model: Any, convert: Callable[[Any], Any]) -> Any:
-    serializer = model.__pydantic_serializer__
-    config = getattr(model, "model_config", None) or getattr(model, "__pydantic_config__", {})
-    by_alias = config.get("serialize_by_alias", True)
-    fields = getattr(model, "__dict__", {})
-
-    def as_json(**selection: set[str]) -> Any:
-        return from_json(serializer.to_json(model, by_alias=by_alias, fallback=convert, **selection))
-
-    # Pydantic would read an iterator to its end, and can't write bytes that aren't text.
-    left_to_us = {name for name, value in fields.items() if isinstance(value, Iterator)}
-    if not left_to_us:
-        try:
-            return as_json()
-        except PydanticSerializationError:
-            if "root" in fields and getattr(model, "__pydantic_root_model__", False):
-                return serializer.to_python(model, by_alias=by_alias)
-    for name in fields.keys() - left_to_us:
-        try:
-            as_json(include={name})
-        except PydanticSerializationError:
-            left_to_us.add(name)
-    return as_json(exclude=left_to_us) | serializer.to_python(model, by_alias=by_alias, include=left_to_us)
+def _orm_object(value: Any, convert: Callable[[Any], Any]) -> Any:
+    if (names := column_names(value)) is None:
+        return NotImplemented
+    if hasattr(value.__class__, "to_dict"):
+        return value.to_dict()
+    # Reading a column loads it again after a commit, which SQLModel's serialiser would not do.
+    columns = {name: getattr(value, name) for name in names}
+    if (own := serialized(value, convert)) is not NotImplemented:
+        columns = own
+    return Fields(mask_private(value, columns.items())) if isinstance(columns, dict) else columns
 
 
 def _row(value: Any, _: object) -> Any:
-    """A database's row, as its own columns. Relations and deferred columns would each cost a query."""
-    if hasattr(value.__class__, "get_deferred_fields"):  # Django. `request.user` is a proxy.
-        deferred = value.get_deferred_fields()
-        names = [field.attname for field in value._meta.concrete_fields if field.attname not in deferred]
-        return Fields((name, getattr(value, name)) for name in names)
-    kind = type(value)
-    if hasattr(kind, "url") and hasattr(kind, "chunks"):  # What Django's FileField holds.
+    if hasattr(type(value), "url") and hasattr(type(value), "chunks"):  # What Django's FileField holds.
         return value.name or None
-    if hasattr(kind, "_sa_class_manager"):  # SQLAlchemy's ORM.
-        state = value._sa_instance_state
-        unasked = state.unloaded - state.expired_attributes if state.has_identity else ()
-        names = [column.key for column in state.mapper.column_attrs if column.key not in unasked]
-        return Fields((name, getattr(value, name)) for name in names)
-    if hasattr(kind, "_mapping") and hasattr(kind, "_fields"):  # SQLAlchemy's Row.
-        return Fields(zip(value._fields, value, strict=False))
-    if kind.__name__ in ("Row", "Record") and hasattr(kind, "keys") and not isinstance(value, Mapping):
-        # sqlite3 and asyncpg. By position, since a join can repeat a column's name.
-        return Fields((name, value[position]) for position, name in enumerate(value.keys()))
-    return NotImplemented
+    return NotImplemented if (columns := columns_of_row(value)) is None else Fields(columns)
 
 
 def _record(value: Any, _: object) -> Any:
@@ -171,6 +131,8 @@ def _collection(value: Any, _: object) -> Any:
         return Items(value.iter_rows(named=True))
     if hasattr(kind, "to_pylist"):  # Arrow.
         return value.to_pylist()
+    if hasattr(kind, "as_py"):  # One of Arrow's values.
+        return value.as_py()
     if isinstance(value, Mapping):
         return Fields(value.items())
     if hasattr(kind, "keys") and hasattr(kind, "__getitem__"):
