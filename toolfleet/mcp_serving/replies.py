@@ -12,6 +12,7 @@ from pydantic import ValidationError
 from toolfleet.mcp_serving.listing import listed_tool
 from toolfleet_broker.client.fleet import AsyncFleet
 from toolfleet_registry.execution.rendering import to_wire
+from toolfleet_registry.mcp.replies import with_base64
 from toolfleet_registry.media import Image, Media
 from toolfleet_registry.providers.schemas import provider_name
 from toolfleet_registry.results import ToolResult
@@ -53,7 +54,8 @@ def _as_its_server_sent(result: ToolResult, protocol_version: str) -> types.Call
     if not (isinstance(result.value, Mapping) and result.value.keys() == {"content", "structuredContent"}):
         return None
     with suppress(ValidationError):
-        reply = types.CallToolResult.model_validate({**result.value, "isError": not result.ok})
+        sent = with_base64(result.value, result.media)
+        reply = types.CallToolResult.model_validate({**sent, "isError": not result.ok})
         binary = [block for block in reply.content if block.type != "text"]
         if (
             not isinstance(reply.structured_content, dict | None)

@@ -51,7 +51,8 @@ class LiveTool(MCPTool):
 
     async def invoke(self, ctx: RunContext, arguments: dict[str, Any]) -> Any:
         try:
-            return read_reply(await self._server.call(self.remote_name, arguments, ctx), ctx.secrets)
+            reply = await self._server.call(self.remote_name, arguments, ctx)
+            return read_reply(reply, ctx.secrets, ctx.max_result_bytes)
         except Unauthorized:
             if auth := self.policy.auth:
                 raise ToolAuthRequired(self.name, auth.consent_url, auth.scopes) from None

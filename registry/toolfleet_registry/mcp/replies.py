@@ -1,7 +1,7 @@
 """A `tools/call` reply as a result: text and media for the model, and the whole reply as the value."""
 
 import binascii
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, cast
 from urllib.parse import unquote
 
@@ -16,12 +16,15 @@ from toolfleet_registry.media import Media, as_media
 _LONG_TEXT = 200
 """From this length, a text that a block and the structured content both hold is shown only once."""
 
+_REFERENCE = "[result.media[{}]]"
+"""Stands in the value for the base64 of the medium at this position."""
+
 _TEXT_FIELDS = frozenset({"text", "data", "blob", "uri", "mimeType", "name", "title", "description"})
 
 _Block = Mapping[str, Any]
 
 
-def read_reply(reply: Any, secrets: tuple[str, ...]) -> Any:
+def read_reply(reply: Any, secrets: tuple[str, ...], limit: int) -> Any:
     """What a tool returns for this reply. Anything that is not a reply is returned as it is."""
     reply = as_sent(reply)
     if not isinstance(reply, Mapping) or not (
@@ -33,9 +36,12 @@ def read_reply(reply: Any, secrets: tuple[str, ...]) -> Any:
     structured, failed = reply.get("structuredContent"), reply.get("isError")
     if secrets and (masked := _masked_base64(blocks, secrets)):
         blocks, structured = _replaced(blocks, masked), _replaced(structured, masked)
-    lines, media = [], []
+    lines: list[str] = []
+    media: list[Media] = []
+    references: dict[str, str] = {}
     for block in blocks:
         if not failed and (item := _media_of(block)):
+            references.setdefault(_base64_of(block) or "", _REFERENCE.format(len(media)))
             media.append(item)
         else:
             lines.append(_text_of(block))
@@ -46,7 +52,16 @@ def read_reply(reply: Any, secrets: tuple[str, ...]) -> Any:
     value = None if only_text else {"content": blocks, "structuredContent": structured}
     if failed:
         raise ToolError(text or "the MCP server gave no reason", value=value)
+    if media and len(to_wire(value)) > limit >= sum(len(item.data) for item in media):
+        # Base64 is a third larger than the media, which fit, and many servers send it twice.
+        value = _replaced(value, references)
     return text if only_text else ToolOutput(text, value, media=media)
+
+
+def with_base64(value: Any, media: Sequence[Media]) -> Any:
+    """A reply as its server sent it, from a value in which `read_reply` may have referred to the media."""
+    encoded = (binascii.b2a_base64(item.data, newline=False).decode() for item in media)
+    return _replaced(value, {_REFERENCE.format(position): text for position, text in enumerate(encoded)})
 
 
 def as_sent(value: Any) -> Any:

@@ -43,7 +43,8 @@ class MCPTool(BaseTool):
         return super().schema() | ({"metadata": {"mcp": said}} if said else {})
 
     async def invoke(self, ctx: RunContext, arguments: dict[str, Any]) -> Any:
-        return read_reply(await call_either(self._caller, self.remote_name, arguments), ctx.secrets)
+        reply = await call_either(self._caller, self.remote_name, arguments)
+        return read_reply(reply, ctx.secrets, ctx.max_result_bytes)
 
 
 def mcp_toolset(descriptors: Any, caller: Caller, **policy: Unpack[PolicyOptions]) -> list[MCPTool]:
