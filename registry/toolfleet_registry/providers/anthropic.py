@@ -37,6 +37,12 @@ INTERRUPTION = "fallback"
 RULES = SchemaRules(argument_name=re.compile(r"[a-zA-Z0-9_.-]{1,64}"))
 
 
+def is_unfinished(source: Any, message: Fields) -> bool:
+    """Whether this is what a stream had gathered when it broke off. The SDK guesses at unfinished JSON."""
+    sent = getattr(source, "model_fields_set", message)
+    return message.get("type") == "message" and "stop_reason" in sent and message["stop_reason"] is None
+
+
 def offer(functions: list[dict[str, Any]]) -> list[Any]:
     return [
         {"name": each["name"], "description": each["description"], "input_schema": each["parameters"]}

@@ -18,9 +18,11 @@ CALLS = (
 REPLY = ReplyShape(
     holders=("tool_calls", "choices", "message"),
     alternatives=("choices",),
-    stop_fields=("finish_reason",),
-    cut_off=("length",),
-    withdrawn=("content_filter",),
+    # Other servers use this shape with words of their own: Ollama's `done_reason`, Mistral's
+    # `model_length`, and the `error` of Mistral and OpenRouter.
+    stop_fields=("finish_reason", "done_reason"),
+    cut_off=("length", "model_length"),
+    withdrawn=("content_filter", "error"),
 )
 
 # The source is the API's own errors: "array schema missing items", and for `tools`, "array too long.

@@ -37,7 +37,8 @@ def find_calls(source: Any) -> list[Any]:
         raise ValueError(
             f"expected a list of tool calls or a model's response, not this {type(source).__name__}"
         )
-    return _calls_in(fields, stop=None, depth=0)
+    stop = "the end of an unfinished stream" if anthropic.is_unfinished(source, fields) else None
+    return _calls_in(fields, stop, depth=0)
 
 
 def _calls_in(reply: Fields, stop: str | None, depth: int) -> list[Any]:
@@ -76,7 +77,9 @@ def _calls_among(items: list[Any], stop: str | None, only_calls: bool) -> list[A
         return [
             Unfit(call, f"the reply was cut off or refused ({stop}), so it was not run") for call in calls
         ]
-    if calls[-1] is items[-1] and field(items[-1], "status") != "completed":
+    # Gemini ends a stream with an empty text, which does not show that the call before it was finished.
+    last = next((item for item in reversed(items) if item is calls[-1] or field(item, "text") != ""), None)
+    if calls[-1] is last and field(last, "status") != "completed":
         calls[-1] = Unfit(calls[-1], cut_off(f"the reply stopped at {stop}"))
     return calls
 

@@ -230,3 +230,28 @@ def test_a_custom_tools_text_is_its_input_unless_it_is_an_object(text, arguments
     inside = {"name": "sql", "input": text}
     calls = read_calls([{"type": "custom_tool_call", **inside}, {"type": "custom", "custom": inside}])
     assert [json.loads(call.arguments) for call in calls] == [arguments, arguments]
+
+
+def test_what_a_broken_stream_had_gathered_does_not_run():
+    block = {"type": "tool_use", "id": "a", "name": "refund", "input": {"order_id": "A"}}
+    gathered = Message.model_construct(type="message", content=[block, dict(block)], stop_reason=None)
+    for source in (gathered, dict(gathered)):
+        whole, unfinished = problems(source)
+        assert whole is None and "unfinished stream" in unfinished
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        {"message": {"tool_calls": [{"function": LIKE_A_CALL}]}, "done_reason": "length"},
+        {"message": {"tool_calls": [{"function": LIKE_A_CALL}]}, "finish_reason": "model_length"},
+        {"message": {"tool_calls": [{"function": LIKE_A_CALL}]}, "finish_reason": "error"},
+        {
+            "content": {"parts": [{"functionCall": {"name": "refund"}}, {"text": ""}]},
+            "finishReason": "MAX_TOKENS",
+        },
+    ],
+)
+def test_other_ways_to_say_that_a_reply_was_cut_off_are_understood(reply):
+    [problem] = problems(reply)
+    assert "cut off" in problem
