@@ -216,3 +216,23 @@ def test_converting_leaves_its_input_alone_and_twice_is_the_same_as_once(value):
 def test_converting_imports_no_pydantic():
     code = "import sys, toolfleet_registry.tools.conversion; assert 'pydantic' not in str(sys.modules.keys())"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize(
+    ("given", "converted"),
+    [
+        ({"unit": "cents", "amount": 4.0}, '{"unit": "cents", "amount": 4}'),
+        ({"unit": "words", "amount": "4"}, '{"unit": "words", "amount": "4"}'),
+        ({"unit": "words", "split": True, "parts": "2"}, '{"unit": "words", "split": true, "parts": 2}'),
+    ],
+)
+def test_conversion_follows_the_conditions_that_hold(given, converted):
+    schema = {
+        "if": {"$ref": "#/$defs/InCents"},
+        "then": {"properties": {"amount": {"type": "integer"}}},
+        "else": {"properties": {"amount": {"type": "string"}}},
+        "dependentSchemas": {"split": {"properties": {"parts": {"type": "integer"}}}},
+        "$defs": {"InCents": {"properties": {"unit": {"const": "cents"}}}},
+    }
+    [pay] = mcp_toolset([{"name": "pay", "inputSchema": schema}], print)
+    assert json.dumps(pay.validate(json.dumps(given).encode())) == converted

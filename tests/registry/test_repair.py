@@ -84,3 +84,14 @@ def test_an_argument_may_be_named_like_a_keyword():
     properties = {"required": {"type": "boolean"}, "type": {"type": "string"}, "id": INTEGER, "$ref": INTEGER}
     schema = {"type": "object", "properties": properties, "required": ["type"], "x-note": {"id": 1}}
     assert repair_schema(schema) == schema
+
+
+def test_dropped_constraints_are_logged_once_with_their_places(caplog):
+    schema = {"properties": {"code": {"pattern": "("}, "to": {"$ref": "#/gone"}, "n": {"type": "int"}}}
+    for _ in range(2):
+        repair_schema(schema, "lookup")
+    repair_schema({"properties": {"n": {"type": "int"}}}, "mended")
+    [message] = caplog.messages
+    assert message.startswith("lookup: ") and message.endswith(
+        ": #/properties/code/pattern, #/properties/to/$ref"
+    )

@@ -7,15 +7,10 @@ from typing import Any
 from toolfleet_registry.openapi.document import BrokenReference, Document, as_dict, as_list, log
 from toolfleet_registry.openapi.keywords import is_pattern, plain_keywords
 from toolfleet_registry.openapi.operations import short_hash
+from toolfleet_registry.tools.schema_parts import ONE_SCHEMA, SCHEMA_LISTS, SCHEMA_MAPS
 
 Schema = dict[str, Any]
 
-_HOLDS_ONE = frozenset(
-    {"items", "contains", "additionalProperties", "propertyNames", "not", "if", "then", "else"}
-    | {"unevaluatedItems", "unevaluatedProperties", "contentSchema"}
-)
-_HOLDS_LIST = frozenset({"allOf", "anyOf", "oneOf", "prefixItems"})
-_HOLDS_MAP = frozenset({"properties", "patternProperties", "dependentSchemas"})
 _PREFIX = "#/$defs/"
 
 
@@ -35,11 +30,11 @@ class Definitions:
         for key, value in node.items():
             if key == "items" and isinstance(value, list):
                 key = "prefixItems"
-            if key in _HOLDS_ONE and isinstance(value, bool | dict):
+            if key in ONE_SCHEMA and isinstance(value, bool | dict):
                 schema[key] = value if isinstance(value, bool) else self.translate(value, within)
-            elif key in _HOLDS_LIST and as_list(value):
+            elif key in SCHEMA_LISTS and as_list(value):
                 schema[key] = [self.translate(item, within) for item in value]
-            elif key in _HOLDS_MAP:
+            elif key in SCHEMA_MAPS:
                 names = (
                     name for name in as_dict(value) if key != "patternProperties" or is_pattern(str(name))
                 )
@@ -122,11 +117,11 @@ def _pointers(schema: Schema) -> Iterator[str]:
         for key, value in part.items():
             if key == "$ref":
                 yield value
-            elif key in _HOLDS_MAP:
+            elif key in SCHEMA_MAPS:
                 pending += value.values()
-            elif key in _HOLDS_LIST:
+            elif key in SCHEMA_LISTS:
                 pending += value
-            elif key in _HOLDS_ONE and isinstance(value, dict):
+            elif key in ONE_SCHEMA and isinstance(value, dict):
                 pending.append(value)
 
 

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from toolfleet_registry.providers.keywords import SCHEMA_LISTS, Schema
+from toolfleet_registry.providers.keywords import Schema
+from toolfleet_registry.tools.schema_parts import SCHEMA_LISTS
 
 
 def break_required_loops(definitions: dict[str, Schema]) -> None:

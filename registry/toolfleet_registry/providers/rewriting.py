@@ -4,33 +4,34 @@ What a provider would refuse is reworded or left out, so the offered schema may 
 original. That is safe, because every call is validated against the original.
 """
 
+import json
 import re
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 from urllib.parse import unquote
 
 from toolfleet_registry.providers.argument_names import argument_stand_ins
-from toolfleet_registry.providers.keywords import (
-    ONE_SCHEMA,
-    SCHEMA_LISTS,
-    SCHEMA_MAPS,
-    VALUES,
-    Schema,
-    compiles,
-    modernized,
-    types_of,
-)
+from toolfleet_registry.providers.keywords import VALUES, Schema, compiles, types_of
 from toolfleet_registry.providers.loops import break_required_loops
 from toolfleet_registry.providers.root import described, plain_object
 from toolfleet_registry.providers.rules import SchemaRules
+from toolfleet_registry.tools.repair import repair_schema
+from toolfleet_registry.tools.schema_parts import ONE_SCHEMA, SCHEMA_LISTS, SCHEMA_MAPS, follow_pointer
 
 _DEEPEST = 100
 _NAME_RULES = ("propertyNames", "patternProperties", "dependentRequired", "dependentSchemas")
 
 
 def rewrite(original: Any, rules: SchemaRules) -> Schema:
-    """A new schema. The original is not changed."""
-    return _Rewriter(original if isinstance(original, dict) else {}, rules).root()
+    """A new schema, which the caller may change. The original is not changed."""
+    rewritten: Schema = json.loads(_rewritten(json.dumps(original, default=str), rules))
+    return rewritten
+
+
+@lru_cache(maxsize=4096)
+def _rewritten(original: str, rules: SchemaRules) -> str:
+    """Cached, since an agent asks for the same tools on every turn."""
+    return json.dumps(_Rewriter(repair_schema(json.loads(original)), rules).root())
 
 
 class _Rewriter:
@@ -56,8 +57,8 @@ class _Rewriter:
             return {"not": {}}
         if not isinstance(original, dict) or depth > _DEEPEST:
             return {}
-        schema: Schema = {}
-        for keyword, value in modernized(original).items():
+        schema: Schema = {"examples": [original["example"]]} if "example" in original else {}
+        for keyword, value in original.items():
             if keyword in VALUES:
                 if VALUES[keyword](value):
                     schema[keyword] = value
@@ -92,8 +93,7 @@ class _Rewriter:
             return {
                 str(name): self._schema(each, depth)
                 for name, each in value.items()
-                if not (name == "required" and isinstance(each, list))
-                and (keyword != "patternProperties" or compiles(name))
+                if keyword != "patternProperties" or compiles(name)
             }
         return None
 
@@ -121,7 +121,8 @@ class _Rewriter:
         if not isinstance(target, dict):
             return None
         if id(target) not in self._names:
-            name = re.sub(r"[^\w.-]", "_", reference.rpartition("/")[2].lstrip("#"), flags=re.ASCII) or "Root"
+            last_step = unquote(reference.rpartition("/")[2].lstrip("#"))
+            name = re.sub(r"[^\w.-]", "_", last_step, flags=re.ASCII) or "Root"
             while name in self._definitions:
                 name += f"_{len(self._definitions)}"
             self._names[id(target)], self._definitions[name] = name, {}
@@ -129,18 +130,7 @@ class _Rewriter:
         return f"#/$defs/{self._names[id(target)]}"
 
     def _resolve(self, reference: Any) -> Any:
-        """What a JSON pointer leads to within the schema. None for any other reference."""
-        if not isinstance(reference, str) or not (reference == "#" or reference.startswith("#/")):
-            return None
-        node: Any = self._original
-        for step in unquote(reference).split("/")[1:]:
-            children = {str(at): each for at, each in enumerate(node)} if isinstance(node, list) else node
-            node = (
-                children.get(step.replace("~1", "/").replace("~0", "~"))
-                if isinstance(children, dict)
-                else None
-            )
-        return node
+        return follow_pointer(self._original, reference)
 
 
 def _give_items(array: Schema) -> None:

@@ -7,7 +7,7 @@ top level", and Anthropic's is "input_schema does not support oneOf, allOf, or a
 from collections.abc import Callable
 from typing import Any
 
-from toolfleet_registry.providers.keywords import Schema, modernized, types_of
+from toolfleet_registry.providers.keywords import Schema, types_of
 
 _NOT_AT_THE_ROOT = ("$ref", "allOf", "anyOf", "oneOf", "not", "enum", "const", "if", "then", "else")
 
@@ -33,7 +33,7 @@ class _Flattener:
             return {"properties": {}}
         if id(original) not in self._done:
             self._done[id(original)] = {"properties": {}}  # What a part that refers to itself finds.
-            self._done[id(original)] = self._flatten(modernized(original))
+            self._done[id(original)] = self._flatten(original)
         return self._done[id(original)]
 
     def _flatten(self, schema: Schema) -> Schema:

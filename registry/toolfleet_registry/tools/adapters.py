@@ -14,10 +14,10 @@ from toolfleet_registry.execution.rendering import ToolOutput, to_wire
 from toolfleet_registry.execution.threads import is_async
 from toolfleet_registry.tools.base import BaseTool
 from toolfleet_registry.tools.conditions import Step
-from toolfleet_registry.tools.conversion import follow_pointer
 from toolfleet_registry.tools.function import FunctionTool
 from toolfleet_registry.tools.local import LocalTool
 from toolfleet_registry.tools.policy import PolicyOptions
+from toolfleet_registry.tools.schema_parts import follow_pointer
 from toolfleet_registry.tools.validation import RESERVED, ModelValidator, refuse_reserved
 
 

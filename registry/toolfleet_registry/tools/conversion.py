@@ -5,19 +5,25 @@ producer can show a batch's approver the values that the worker will run with.
 """
 
 import json
-from collections.abc import Iterator, Mapping
-from functools import lru_cache
+from collections.abc import Mapping
+from decimal import Decimal
 from typing import Any, Literal, NamedTuple
-from urllib.parse import unquote
 
 from toolfleet_registry.errors import InvalidCall
 from toolfleet_registry.limits import MAX_ARGUMENT_DEPTH
 from toolfleet_registry.providers.argument_names import argument_stand_ins, restore_names
-from toolfleet_registry.tools.readings import TYPE_NAMES, has_type, readings, same
+from toolfleet_registry.tools.readings import TYPE_NAMES, as_decimal, has_type, readings, same
+from toolfleet_registry.tools.schema_parts import (
+    DATE_FORMATS,
+    accepts,
+    choices_of,
+    follow_pointer,
+    is_decimal,
+)
 
 Path = tuple[str | int, ...]
 
-DATE_FORMATS = ("date", "date-time")
+_DEFINITIONS = frozenset({"$defs", "definitions"})
 
 
 class Misfit(NamedTuple):
@@ -44,7 +50,7 @@ class Converted(NamedTuple):
 def convert_arguments(arguments: dict[str, Any], schema: dict[str, Any]) -> dict[str, Any]:
     """The arguments as a tool that advertises this schema reads them. What does not fit stays as it is."""
     try:
-        converted: dict[str, Any] = convert(arguments, schema, argument_stand_ins(schema)).value
+        converted: dict[str, Any] = convert(arguments, schema, argument_stand_ins(schema), final=True).value
     except InvalidCall:
         return arguments
     return converted
@@ -56,13 +62,16 @@ def convert(
     stand_ins: Mapping[str, str],
     *,
     parses_dates: bool = False,
+    final: bool = False,
 ) -> Converted:
     """Like `convert_arguments`, with what did not fit. `schema` is legal JSON Schema 2020-12.
 
     With `parses_dates`, digits given for a date are unclear, because they would be read as a Unix time.
+    With `final`, no validator follows, so the walk itself makes decimals and puts defaults in for nulls.
+    A number in `arguments` is a `Decimal` where a float would lose some of its digits.
     """
     too_deep = Misfit("unclear", f"nested deeper than the limit of {MAX_ARGUMENT_DEPTH} levels")
-    conversion = _Conversion(schema, stand_ins, parses_dates)
+    conversion = _Conversion(schema, stand_ins, parses_dates, final)
     try:
         converted = conversion.apply(conversion.with_own_names(arguments), schema)
         if not (conversion.read_json_text and _depth(converted.value) > MAX_ARGUMENT_DEPTH):
@@ -72,39 +81,16 @@ def convert(
     return Converted(arguments, {(): too_deep})
 
 
-def follow_pointer(root: Any, reference: str) -> Any:
-    """What a reference such as `#/$defs/Address` points to, or None."""
-    for token in unquote(reference).split("/")[1:]:
-        if isinstance(root, list):
-            root = {str(index): item for index, item in enumerate(root)}
-        if not isinstance(root, dict):
-            return None
-        root = root.get(token.replace("~1", "/").replace("~0", "~"))
-    return root
-
-
-def subschemas(schema: Any) -> Iterator[dict[str, Any]]:
-    """Every object in a schema, itself included."""
-    if isinstance(schema, dict):
-        yield schema
-    if isinstance(schema, dict | list):
-        for item in schema.values() if isinstance(schema, dict) else schema:
-            yield from subschemas(item)
-
-
-def choices_of(schema: dict[str, Any]) -> list[Any]:
-    """The values that `const` or `enum` lists."""
-    choices = [schema["const"]] if "const" in schema else schema.get("enum")
-    return choices if isinstance(choices, list) else []
-
-
 class _Conversion:
     """One walk over one call's arguments."""
 
-    def __init__(self, root: dict[str, Any], stand_ins: Mapping[str, str], parses_dates: bool) -> None:
+    def __init__(
+        self, root: dict[str, Any], stand_ins: Mapping[str, str], parses_dates: bool, final: bool
+    ) -> None:
         self._root = root
         self._stand_ins = stand_ins
         self._parses_dates = parses_dates
+        self._final = final
         self.read_json_text = False
         # Without these two, a recursive union would take time exponential in the depth of the value.
         # An entry of `_referred` keeps its value alive, so that the id stays that value's.
@@ -117,6 +103,10 @@ class _Conversion:
     def apply(self, value: Any, schema: Any) -> Converted:
         if not isinstance(schema, dict):
             return Converted(value, {(): Misfit("shape")} if schema is False else {})
+        if self._final and is_decimal(schema) and (exact := as_decimal(value)) is not None:
+            return Converted(exact)
+        if type(value) is Decimal and "$ref" not in schema:
+            value = str(value) if is_decimal(schema) else float(value)
         value, misfit = self._as_type(value, schema)
         if misfit:
             return Converted(value, {(): misfit})
@@ -137,7 +127,19 @@ class _Conversion:
         for keyword in ("anyOf", "oneOf"):
             if schema.get(keyword):
                 value = take(self._as_one_of(value, schema[keyword]))
+        if "if" in schema or "dependentSchemas" in schema:
+            for part in self._conditional_parts(value, schema):
+                value = take(self.apply(value, part))
         return Converted(value, misfits)
+
+    def _conditional_parts(self, value: Any, schema: dict[str, Any]) -> list[Any]:
+        dependent = schema.get("dependentSchemas", {}) if type(value) is dict else {}
+        parts = [part for name, part in dependent.items() if name in value]
+        if "if" in schema:
+            definitions = {key: it for key, it in self._root.items() if key in _DEFINITIONS}
+            if (holds := accepts({"allOf": [schema["if"]], **definitions}, value)) is not None:
+                parts.append(schema.get("then" if holds else "else"))
+        return parts
 
     def _as_type(self, value: Any, schema: dict[str, Any]) -> tuple[Any, Misfit | None]:
         choices, declared = choices_of(schema), schema.get("type")
@@ -188,10 +190,11 @@ class _Conversion:
             converted = self.apply(item, own)
             if item is None and converted.misfits and name in properties:
                 # Models write null for "not given".
-                if name not in required:
+                default = own.get("default") if isinstance(own, dict) else None
+                if default is not None and (self._final or name in required):
+                    converted = Converted(self.apply(default, own).value)
+                elif name not in required:
                     continue
-                if isinstance(own, dict) and own.get("default") is not None:
-                    converted = Converted(own["default"])
             result[name] = converted.value
             for path, misfit in converted.misfits.items():
                 misfits[name, *path] = misfit
@@ -253,18 +256,8 @@ def _reads_as_number(value: Any) -> bool:
 
 def _schema_of_extra(name: str, schema: dict[str, Any]) -> Any:
     patterns = schema.get("patternProperties", {})
-    matching = (own for pattern, own in patterns.items() if _matcher(pattern).is_valid(name))
+    matching = (own for pattern, own in patterns.items() if accepts({"pattern": pattern}, name))
     return next(matching, schema.get("additionalProperties"))
-
-
-@lru_cache(maxsize=256)
-def _matcher(pattern: str) -> Any:
-    import jsonschema_rs
-
-    try:
-        return jsonschema_rs.Draft202012Validator({"pattern": pattern})
-    except ValueError:  # A function's schema may hold a pattern that only Pydantic reads.
-        return jsonschema_rs.Draft202012Validator(False)
 
 
 def _depth(value: Any) -> int:

@@ -61,6 +61,17 @@ def readings(value: Any, types: list[str]) -> list[Any]:
     return found
 
 
+def as_decimal(value: Any) -> Decimal | None:
+    """A number, or its text, as Pydantic reads it for a `Decimal`. None for anything else."""
+    if type(value) not in (int, float, str, Decimal):
+        return None
+    try:
+        exact = Decimal(str(value))
+    except (ArithmeticError, ValueError):
+        return None
+    return exact if exact.is_finite() else None
+
+
 def _number(text: str, types: list[str]) -> list[int | float]:
     exact, nearest = Decimal(text), float(text)
     if not math.isfinite(nearest) or (exact and not nearest):

@@ -3,19 +3,25 @@
 A fault costs only the constraint that it is in. The tool stays callable, and the rest is still checked.
 """
 
+import logging
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 from urllib.parse import quote
 
-from toolfleet_registry.tools.conversion import follow_pointer, subschemas
 from toolfleet_registry.tools.readings import TYPE_NAMES, has_type, readings
+from toolfleet_registry.tools.schema_parts import (
+    ONE_SCHEMA,
+    SCHEMA_LISTS,
+    SCHEMA_MAPS,
+    compiled,
+    follow_pointer,
+    subschemas,
+)
 
-_ONE_SCHEMA = {
-    *("items", "contains", "additionalProperties", "propertyNames", "contentSchema"),
-    *("unevaluatedItems", "unevaluatedProperties", "not", "if", "then", "else"),
-}
-_SCHEMA_LISTS = {"allOf", "anyOf", "oneOf", "prefixItems"}
-_SCHEMA_MAPS = {"properties", "patternProperties", "dependentSchemas", "$defs", "definitions"}
+log = logging.getLogger("toolfleet.schema")
+
+_SCHEMA_MAPS = SCHEMA_MAPS | {"$defs", "definitions"}
 _REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
 # Every reference becomes a pointer from the root, which these would only disturb.
 _IDENTIFIERS = {"$schema", "$id", "id", "$anchor", "$dynamicAnchor", "$recursiveAnchor", "$vocabulary"}
@@ -31,16 +37,31 @@ _TYPES = {
 }
 
 
-def repair_schema(schema: Any) -> dict[str, Any]:
-    """A legal copy of `schema` that accepts whatever its author can have meant it to."""
-    return _Repair(schema).result() if isinstance(schema, Mapping) else {}
+def repair_schema(schema: Any, tool: str | None = None) -> dict[str, Any]:
+    """A legal copy of `schema` that accepts whatever its author can have meant it to.
+
+    Given the tool's name, it logs what had to be dropped.
+    """
+    if not isinstance(schema, Mapping):
+        return {}
+    repair = _Repair(schema)
+    repaired = repair.result()
+    if tool and repair.faults:
+        _warn_once(tool, ", ".join(repair.faults))
+    return repaired
+
+
+@lru_cache(maxsize=4096)
+def _warn_once(tool: str, places: str) -> None:
+    log.warning("%s: calls are not checked against these faulty parts of its schema: %.1000s", tool, places)
 
 
 class _Repair:
     def __init__(self, root: Mapping[str, Any]) -> None:
         self._root = dict(root)
         self._old_draft = "/draft-0" in str(root.get("$schema"))
-        self._faults = 0
+        self.faults: list[str] = []
+        """Where each constraint that was dropped stood, as a JSON pointer."""
         self._pointers: dict[int, str] = {}
         """Where each repaired schema stands, by the id of its original."""
         self._references: list[tuple[dict[str, Any], Any]] = []
@@ -67,7 +88,7 @@ class _Repair:
         if isinstance(original, str) and original.lower() in _TYPES:
             return {"type": _TYPES[original.lower()]}
         if not isinstance(original, dict):
-            self._faults += 1
+            self.faults.append(pointer)
             return {}
         self._pointers[id(original)] = pointer
         if isinstance(original.get("$id"), str) and not original["$id"].startswith("#"):
@@ -77,16 +98,20 @@ class _Repair:
             node = {key: value for key, value in node.items() if key in _BESIDE_OLD_REFERENCES}
         repaired: dict[str, Any] = {}
         for key, value in _in_todays_keywords(node).items():
-            faults = self._faults
+            faults = len(self.faults)
             try:
                 if key in _REFERENCES:
                     self._refer(repaired, value, resource)
                 elif key not in _IDENTIFIERS:
                     repaired[key] = self._keyword(key, value, f"{pointer}/{_token(key)}", resource)
             except ValueError:
-                self._faults += 1
-            if self._faults > faults:
+                self.faults.append(f"{pointer}/{_token(key)}")
+            if len(self.faults) > faults:
                 _keep_lenient(repaired, key)
+        if isinstance(listed := node.get("properties"), dict):
+            misplaced = listed.keys() - repaired.get("properties", listed).keys()
+            if "additionalProperties" in misplaced:
+                self.faults.append(f"{pointer}/properties/additionalProperties")
         _drop_contradictions(repaired, node)
         if node.get("nullable") is True:
             _allow_null(repaired)
@@ -94,15 +119,17 @@ class _Repair:
 
     def _keyword(self, key: str, value: Any, pointer: str, resource: dict[str, Any]) -> Any:
         """The keyword's legal value, or `ValueError`."""
-        if key in _ONE_SCHEMA:
+        if key in ONE_SCHEMA:
             return self._schema(value, pointer, resource)
-        if key in _SCHEMA_LISTS and isinstance(value, list | tuple) and value:
+        if key in SCHEMA_LISTS and isinstance(value, list | tuple) and value:
             return [self._schema(item, f"{pointer}/{at}", resource) for at, item in enumerate(value)]
         if key in _SCHEMA_MAPS and isinstance(value, dict):
+            broken = [name for name in value if key == "patternProperties" and not _is_legal("pattern", name)]
+            self.faults += [f"{pointer}/{_token(name)}" for name in broken]
             return {
                 str(name): self._schema(item, f"{pointer}/{_token(name)}", resource)
                 for name, item in value.items()
-                if key != "patternProperties" or _is_legal("pattern", name)
+                if name not in broken
             }
         if key == "type":
             names = value if isinstance(value, list | tuple) else [value]
@@ -199,12 +226,12 @@ def _allow_null(repaired: dict[str, Any]) -> None:
 
 
 def _is_legal(key: str, value: Any) -> bool:
-    import jsonschema_rs
-
     if key in ("title", "description"):  # The commonest, and compiling a schema takes far longer.
         return isinstance(value, str)
+    if key == "type" and isinstance(value, str):
+        return value in TYPE_NAMES.values()
     try:
-        jsonschema_rs.Draft202012Validator({key: value}, validate_formats=False)
+        compiled({key: value})
     except ValueError:
         return False
     return True

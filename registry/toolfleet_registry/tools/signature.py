@@ -7,9 +7,10 @@ from contextlib import suppress
 from functools import partial
 from typing import Annotated, Any, NamedTuple, NotRequired, Required, get_args, get_origin, get_type_hints
 
-from pydantic import ConfigDict, Field, GetPydanticSchema, PydanticUserError, TypeAdapter
+from pydantic import BeforeValidator, ConfigDict, Field, GetPydanticSchema, PydanticUserError, TypeAdapter
 from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
+from pydantic_core import PydanticUseDefault
 from typing_extensions import TypedDict, is_typeddict
 
 from toolfleet_registry.context import RunContext
@@ -26,6 +27,8 @@ INJECTED: dict[str, Callable[[RunContext], Any]] = {
     "auth_headers": lambda ctx: as_headers(ctx.credential) if ctx.credential else {},
 }
 _NEED_AUTH = ("credential", "auth_headers")
+_NOT_NULL = (bool, int, float, str, list, tuple, dict)
+"""Defaults which show that a parameter without an annotation, as in `limit=10`, does not expect None."""
 
 
 class Signature(NamedTuple):
@@ -95,6 +98,8 @@ def read_signature(
             if RunContext in members(hint):
                 injected[name] = "ctx"
             else:
+                if parameter.annotation is parameter.empty and type(parameter.default) in _NOT_NULL:
+                    hint = Annotated[hint, BeforeValidator(_default_for_null)]
                 fields[name] = _field(hint, parameter.default, described.get(name))
         elif getattr(get_origin(hint), "__name__", None) == "Unpack":
             unpacked = _unpacked(get_args(hint)[0], hints, described)
@@ -121,6 +126,12 @@ def _hint_of(parameter: inspect.Parameter, hints: Hints) -> Any:
             f"the annotation of {parameter.name!r} can't be resolved from its module: {error}. "
             "Arguments are validated against it, so it must exist when the tool is made"
         ) from None
+
+
+def _default_for_null(value: Any) -> Any:
+    if value is None:
+        raise PydanticUseDefault
+    return value
 
 
 def _field(hint: Any, default: Any, documented: str | None) -> Any:
@@ -176,6 +187,14 @@ class _SchemaForModels(GenerateJsonSchema):
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
+
+    def decimal_schema(self, schema: Any) -> dict[str, Any]:
+        """Marks it, so that a reader of the schema alone can tell it from `float | str`."""
+        result = super().decimal_schema(schema)
+        for branch in result.get("anyOf", ()):
+            if branch.get("type") == "string":
+                branch["format"] = "decimal"
+        return result
 
     def model_schema(self, schema: Any) -> dict[str, Any]:
         return _described(super().model_schema(schema), schema["cls"])

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Iterable
+from decimal import Decimal
 from itertools import islice
 from typing import Any
 
@@ -11,24 +12,22 @@ from pydantic_core import ValidationError
 
 from toolfleet_registry.errors import InvalidCall
 from toolfleet_registry.providers.argument_names import argument_stand_ins, restore_names
-from toolfleet_registry.tools.conversion import DATE_FORMATS, Path, choices_of, convert, subschemas
+from toolfleet_registry.tools.conversion import Path, convert
+from toolfleet_registry.tools.schema_parts import DATE_FORMATS, choices_of, compiled, is_decimal, subschemas
 
 RESERVED = frozenset({"ctx", "__ctx__", "__state__", "credential", "auth_headers"})
 _MOST_PROBLEMS = 10
+_DIGITS_OF_A_FLOAT = 15
 
 
 class SchemaValidator:
     """Validates against a legal JSON Schema."""
 
     def __init__(self, schema: dict[str, Any]) -> None:
-        import jsonschema_rs
-
         self._schema = schema
         self._stand_ins = argument_stand_ins(schema)
         self._reserved = RESERVED.difference(schema.get("properties", ()))
-        self._compiled = jsonschema_rs.Draft202012Validator(
-            schema, retriever=_refuse_remote, validate_formats=False
-        )
+        self._compiled = compiled(schema)
         # JSON Schema counts 4.0 as an integer, but many servers do not.
         has_integers = any(
             "integer" in str(part.get("type")) or int in map(type, choices_of(part))
@@ -83,7 +82,7 @@ class ModelValidator:
 
     def _validate_converted(self, encoded: bytes, faulted: set[Path]) -> Any:
         """`faulted` holds the path of each argument that strict mode refused."""
-        given = msgspec.json.decode(encoded)
+        given = _decode_every_digit(encoded)
         converted = convert(given, self._schema, self._stand_ins, parses_dates=True)
         # Otherwise, an argument that passed strict mode against its schema was read by a user's validator.
         unclear = {
@@ -96,7 +95,7 @@ class ModelValidator:
             or not path
         }
         if converted.value is not given:
-            encoded = msgspec.json.encode(converted.value)
+            encoded = _encode_every_digit(converted.value)
         try:
             validated = self._validate_leniently(encoded)
         except ValidationError as error:
@@ -141,6 +140,8 @@ def _what_strict_mode_misses(schema: dict[str, Any], stand_ins: dict[str, str]) 
         patterns.append(rb"[01]")
     if any(part.get("format") in DATE_FORMATS for part in parts):
         patterns.append(rb'"[-+.0-9][.0-9eE]*+"')
+    if any(map(is_decimal, parts)):
+        patterns.append(rb"[.0-9]{17}")  # Pydantic reads such a number as a float first, which rounds it.
     if stand_ins:
         patterns.append(rb"\{")
     return [re.compile(pattern) for pattern in patterns]
@@ -164,5 +165,10 @@ def _fraction(text: str) -> float:
     return number
 
 
-def _refuse_remote(uri: str) -> Any:
-    raise ValueError(f"remote references are not fetched: {uri}")
+def _float_unless_rounded(text: str) -> float | Decimal:
+    number = float(text)
+    return number if len(text) <= _DIGITS_OF_A_FLOAT or text == repr(number) else Decimal(text)
+
+
+_decode_every_digit = msgspec.json.Decoder(float_hook=_float_unless_rounded).decode
+_encode_every_digit = msgspec.json.Encoder(decimal_format="number").encode

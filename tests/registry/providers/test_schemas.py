@@ -239,3 +239,14 @@ def test_only_takes_names_patterns_and_stand_ins():
 def test_bad_patterns_are_refused(patterns):
     with pytest.raises((TypeError, ValueError), match="only"):
         Only(patterns)
+
+
+def test_a_caller_that_changes_what_was_offered_does_not_change_the_next_offer():
+    for_provider([named(fields(a=TEXT))], "anthropic")[0]["input_schema"]["properties"]["a"].clear()
+    assert for_provider([named(fields(a=TEXT))], "anthropic")[0]["input_schema"] == fields(a=TEXT)
+
+
+def test_a_reference_to_an_anchor_keeps_its_schema():
+    schema = fields(a={"$ref": "#code"}) | {"$defs": {"Code": {"$anchor": "code", **TEXT}}}
+    offered_schema = for_provider([named(schema)], "anthropic")[0]["input_schema"]
+    assert offered_schema == fields(a={"$ref": "#/$defs/Code"}) | {"$defs": {"Code": TEXT}}
