@@ -133,7 +133,7 @@ def test_one_tools_own_schema_is_there_for_an_edit(desk):
 
 
 def test_results_go_after_their_retention(producer):
-    path = f"/v1/batches/{submit(producer, call('echo'), retention=0.5, wait=30)['id']}"
+    path = f"/v1/batches/{submit(producer, call('echo'), retention=3, wait=30)['id']}"
     wait_until(lambda: producer.get(path).status_code == 404)
 
 

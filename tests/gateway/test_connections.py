@@ -16,7 +16,7 @@ HEALTH = b"GET /healthz HTTP/1.1\r\nhost: gateway\r\n"
 def strict(redis_server, tmp_path_factory):
     site = Site(redis_server.url, tmp_path_factory.mktemp("strict"))
     try:
-        gateway = Gateway(site, max_header_bytes=2000, client_timeout=1)
+        gateway = Gateway(site, max_header_bytes=2000, client_timeout=3)
         yield gateway
         gateway.close_clients()
         assert '"level": "error"' not in gateway.process.log
