@@ -59,7 +59,7 @@ class AsyncBatch:
 
     async def wait_until_blocked(self, timeout: float | None = None) -> BatchStatus:
         """The status, once the batch is done or all that is left of it waits for a person."""
-        async with self._listening() as (waiter, client):
+        async with self._listening(streams=True) as (waiter, client):
             await self._ledger.batches.read(self.id, _NO_RESULTS, False, Watch(client, each_change=True))
             status = await self.status()
             async with self._until(_deadline(timeout), timeout):
@@ -73,7 +73,7 @@ class AsyncBatch:
     async def as_completed(self, timeout: float | None = None) -> AsyncGenerator[ToolResult, None]:
         """Each result as it settles, in the same order for every reader. `index` is its call's position."""
         reader, deadline = Reader(self._ledger, self.id), _deadline(timeout)
-        async with self._listening() as (waiter, client):
+        async with self._listening(streams=True) as (waiter, client):
             read_page = partial(reader.read_page, Watch(client, each_change=True))
             page = await read_page()
             while True:
@@ -90,7 +90,7 @@ class AsyncBatch:
 
     async def changes(self) -> AsyncGenerator[None, None]:
         """Yield at once, and then whenever a call has ended, begun, paused or made progress. Never ends."""
-        async with self._listening() as (waiter, client):
+        async with self._listening(streams=True) as (waiter, client):
             await self._ledger.batches.read(self.id, _NO_RESULTS, False, Watch(client, each_change=True))
             while True:
                 yield
@@ -115,10 +115,10 @@ class AsyncBatch:
             raise BatchUnfinished(f"batch {self.id} has not ended; cancel it first")
 
     @asynccontextmanager
-    async def _listening(self) -> AsyncIterator[tuple[Waiter, str]]:
+    async def _listening(self, streams: bool = False) -> AsyncIterator[tuple[Waiter, str]]:
         listener = client_for(self._settings).listener
         await listener.open()
-        with listener.waiting(self.id) as waiter:
+        with listener.waiting(self.id, streams) as waiter:
             yield waiter, listener.client
 
     @asynccontextmanager

@@ -22,9 +22,11 @@ _POLL_PAGE = 2000
 class Waiter:
     """Hears that its subject changed. News that comes while nobody is waiting is kept."""
 
-    __slots__ = ("_future", "_news", "polls", "results")
+    __slots__ = ("_future", "_news", "polls", "results", "streams")
 
-    def __init__(self) -> None:
+    def __init__(self, streams: bool) -> None:
+        self.streams = streams
+        """Whether it waits for each change of a batch, and not only for its end."""
         self.results: list[Result] | None = None
         self.polls = 0
         self._news = False
@@ -49,7 +51,7 @@ class Listener:
         self._ledger = ledger
         self._connection = ledger.address.connection()
         self._tasks: list[asyncio.Task[None]] = []
-        self._tried = asyncio.Event()
+        self._tried, self._poll_now = asyncio.Event(), asyncio.Event()
         self._subscribed = False
         self._hears_approvals = False
         self._quiet_polls = 0
@@ -72,8 +74,8 @@ class Listener:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
 
-    def add(self, subject: str) -> Waiter:
-        waiter = Waiter()
+    def add(self, subject: str, streams: bool = False) -> Waiter:
+        waiter = Waiter(streams)
         self.waiters.setdefault(subject, []).append(waiter)
         return waiter
 
@@ -84,8 +86,8 @@ class Listener:
             del self.waiters[subject]
 
     @contextmanager
-    def waiting(self, subject: str) -> Iterator[Waiter]:
-        waiter = self.add(subject)
+    def waiting(self, subject: str, streams: bool = False) -> Iterator[Waiter]:
+        waiter = self.add(subject, streams)
         try:
             yield waiter
         finally:
@@ -109,8 +111,7 @@ class Listener:
                     await connection.read_response()
                 self._subscribed = True
                 self._tried.set()
-                for subject in self.waiters:  # Whatever was pushed meanwhile is in the ledger.
-                    self._tell(subject)
+                self._catch_up()
                 while True:
                     self._hear(await connection.read_response())
             except (exceptions.RedisError, OSError):
@@ -119,6 +120,15 @@ class Listener:
                 self._subscribed = False
                 await connection.disconnect(nowait=True)
             await asyncio.sleep(0.1)
+
+    def _catch_up(self) -> None:
+        """Whatever was pushed while nobody listened is in the ledger. A poll finds the batches that ended."""
+        for waiters in self.waiters.values():
+            waiters[0].polls += 1
+            for waiter in waiters:
+                if waiter.streams:
+                    waiter.tell()
+        self._poll_now.set()
 
     def _hear(self, message: list[bytes]) -> None:
         self._quiet_polls = 0
@@ -135,7 +145,10 @@ class Listener:
         """Find what no push tells: a batch whose keys are gone, a deadline with no worker up, a dead line."""
         pause = _POLL_SECONDS
         while True:
-            await asyncio.sleep(pause)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(pause):
+                    await self._poll_now.wait()
+            self._poll_now.clear()
             pause = _POLL_SECONDS
             self._tell(APPROVALS)
             overdue = []
