@@ -34,6 +34,13 @@ def peers(*systems, delay=0, paced_by=(), **load):
     }
 
 
+def mix_peers(delay, paced_by=(), **load):
+    """BullMQ is also tried as its docs advise for jobs that compute. Its sandboxes use all the cores."""
+    others = peers(*FASTEST, delay=delay, paced_by=paced_by, **load)
+    sandboxed = Trial(Setup("bullmq", delay=delay), Load(interface="sandboxed", **load), paced_by=paced_by)
+    return others | {"BullMQ": [*others["BullMQ"], sandboxed]}
+
+
 def workerless(system, **load):
     return Trial(Setup(system, workers=0), Load(**load))
 
@@ -52,7 +59,7 @@ FULL_MIX = Row(
     "mix",
     "An agent's mix, 64 batches in flight",
     ours(in_flight=64, seconds=1.5, **MIX),
-    peers(*FASTEST, in_flight=64, seconds=1.5, **MIX),
+    mix_peers(in_flight=64, seconds=1.5, **MIX),
 )
 PACED_MIX = {"paced_by": tuple(FULL_MIX.rivals), "seconds": 3, "in_flight": 8, **MIX}
 
@@ -73,7 +80,7 @@ BESIDE_PEERS = [
             "mix",
             f"The mix at half the best peer's rate, overhead at {percentile}",
             ours(**PACED_MIX),
-            peers(*FASTEST, **PACED_MIX),
+            mix_peers(**PACED_MIX),
             2,
             Figure(percentile, "ms", less=LOOKUP * 1000),
         )

@@ -98,8 +98,8 @@ class Report:
         lines = []
         for title, row in (("Batches of 8", HEADLINE), ("Batches of 1", ONES)):
             if costs := self.samples.values(row.ours, REDIS_CPU):
-                rate = 1e6 / median(costs)
-                lines.append([title, number(float(f"{rate:.2g}")), number(rate / 1000)])
+                rate = float(f"{1e6 / median(costs):.2g}")
+                lines.append([title, number(rate), f"{rate / 1000:.0f}"])
         return table(
             ["Work", "calls/s that fill Redis's core", "Cores that tools of 1 ms CPU then need"], lines
         )
@@ -141,5 +141,6 @@ def _described(trial):
     """Which of a peer's set-ups this is."""
     if trial.setup.system not in NAMES:
         return ""
-    notes = ["2 workers"] * (trial.setup.workers == 2) + ["polled"] * (trial.load.interface == "poll")
-    return f" ({', '.join(notes)})" if notes else ""
+    how = {"poll": "polled", "sandboxed": "sandboxed"}.get(trial.load.interface)
+    notes = ", ".join(filter(None, [trial.setup.workers == 2 and "2 workers", how]))
+    return f" ({notes})" if notes else ""

@@ -8,7 +8,8 @@ from ardiq import Ardiq
 from benchmarks import work
 from benchmarks.systems import POLL, SLOTS, URL
 
-app = Ardiq(redis_url=URL, queue_name="bench", concurrency=SLOTS)
+# With its default prefetch of twice as many, one of two workers could take all that is in flight.
+app = Ardiq(redis_url=URL, queue_name="bench", concurrency=SLOTS, prefetch=SLOTS)
 
 
 async def whole_batch(values):

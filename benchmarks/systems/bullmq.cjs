@@ -2,6 +2,7 @@
 // `node bullmq.cjs worker` is a worker. `node bullmq.cjs producer` does what benchmarks/load.py does.
 
 const { readFileSync } = require("node:fs");
+const { availableParallelism } = require("node:os");
 const { setTimeout: sleep } = require("node:timers/promises");
 const { Queue, QueueEvents, Worker } = require("bullmq");
 
@@ -30,12 +31,10 @@ function toolFor(work, value) {
   return Number.parseInt(value, 10) % 10 ? "lookup" : "compute";
 }
 
-// One listener for all jobs, which spares the script that waitUntilFinished runs for each.
-async function connect() {
-  const queue = new Queue("bench", { connection });
-  const events = new QueueEvents("bench", { connection, lastEventId: `${Date.now()}-0` });
-  const waiting = new Map();
-  let sent = 0;
+// One listener for all of a queue's jobs, which spares the script that waitUntilFinished runs for each.
+async function openQueue(name, waiting) {
+  const queue = new Queue(name, { connection });
+  const events = new QueueEvents(name, { connection, lastEventId: `${Date.now()}-0` });
   events.on("completed", ({ jobId, returnvalue }) => {
     waiting.get(jobId)?.(returnvalue);
     waiting.delete(jobId);
@@ -44,6 +43,19 @@ async function connect() {
     throw new Error(failedReason);
   });
   await Promise.all([queue.waitUntilReady(), events.waitUntilReady()]);
+  return (jobs) => {
+    if (jobs.length > 1) return queue.addBulk(jobs);
+    return jobs[0] && queue.add(jobs[0].name, jobs[0].data, jobs[0].opts);
+  };
+}
+
+// If `sandboxed`, jobs that compute have a queue of their own, so that they don't block the event loop.
+async function connect(sandboxed) {
+  const waiting = new Map();
+  const add = await openQueue("bench", waiting);
+  const addSandboxed = sandboxed && (await openQueue("sandboxed", waiting));
+  const computes = (job) => job.name === "compute";
+  let sent = 0;
 
   return async (work, values) => {
     const whole = work === "whole_batch";
@@ -53,13 +65,17 @@ async function connect() {
       opts: { jobId: `${process.pid}-${sent++}` },
     }));
     const answers = jobs.map((job) => new Promise((resolve) => waiting.set(job.opts.jobId, resolve)));
-    await (jobs.length > 1 ? queue.addBulk(jobs) : queue.add(jobs[0].name, jobs[0].data, jobs[0].opts));
+    if (sandboxed) {
+      await Promise.all([add(jobs.filter((job) => !computes(job))), addSandboxed(jobs.filter(computes))]);
+    } else {
+      await add(jobs);
+    }
     return whole ? answers[0] : Promise.all(answers);
   };
 }
 
 async function produce({ load, arrivals }) {
-  const run = await connect();
+  const run = await connect(load.interface === "sandboxed");
   const latencies = [];
   let number = 0;
 
@@ -100,8 +116,13 @@ async function produce({ load, arrivals }) {
   console.log(JSON.stringify({ seconds: now() - started, latencies, cpu: {} }));
 }
 
-if (process.argv[2] === "worker") {
-  new Worker("bench", async (job) => tools[job.name](job.data), { connection, concurrency: SLOTS });
+const processor = async (job) => tools[job.name](job.data);
+
+if (require.main !== module) {
+  module.exports = processor; // A sandbox has loaded this file.
+} else if (process.argv[2] === "worker") {
+  new Worker("bench", processor, { connection, concurrency: SLOTS });
+  new Worker("sandboxed", __filename, { connection, concurrency: 2 * availableParallelism() });
 } else {
   produce(JSON.parse(readFileSync(0, "utf8")));
 }
