@@ -111,3 +111,17 @@ async def test_bad_options_are_refused():
     for option in ({"tool_error_mode": "ignore"}, {"timeout": -1}, {"tool_retries": 1.5}):
         with pytest.raises(ValueError, match=next(iter(option))):
             await execute_tool_calls([], {}, **option)
+
+
+async def test_a_childs_exception_group_keeps_the_causes_that_cannot_be_pickled():
+    class Odd(Exception):
+        def __init__(self, first, second):
+            super().__init__(f"{first}{second}")
+
+    @tool(process=True)
+    def fail():
+        raise ExceptionGroup("both", [ValueError("a"), Odd(1, 2)])
+
+    (content,) = await execute_tool_calls([{"name": "fail"}], [fail])
+    await fail.aclose()
+    assert "ValueError: a" in content and "Odd: 12" in content

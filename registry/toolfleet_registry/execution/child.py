@@ -78,14 +78,18 @@ def _answer(handle: Callable[[Any], Answer], request: bytes) -> bytes:
     try:
         return frame(handle(pickle.loads(request)))
     except BaseException as error:
-        trace = traceback.format_exc()
-        with suppress(Exception):
-            framed = frame(Answer(error=error, traceback=trace))
-            if str(Answer(*pickle.loads(framed[LENGTH.size :])).error) == str(error):
-                return framed
-        # Many exceptions don't survive pickling. Keep the name and the message.
-        namesake = type(type(error).__name__, (Exception,), {})
-        return frame(Answer(error=namesake(str(error)), traceback=trace))
+        return frame(Answer(error=_portable(error), traceback=traceback.format_exc()))
+
+
+def _portable(error: BaseException) -> BaseException:
+    """Many exceptions don't survive pickling. Keep their names and messages."""
+    if isinstance(error, BaseExceptionGroup):
+        return BaseExceptionGroup(error.message, [_portable(each) for each in error.exceptions])
+    with suppress(Exception):
+        if str(pickle.loads(frame(error)[LENGTH.size :])) == str(error):
+            return error
+    namesake: type[Exception] = type(type(error).__name__, (Exception,), {})
+    return namesake(str(error))
 
 
 def _die_with_parent(lifeline: int) -> None:

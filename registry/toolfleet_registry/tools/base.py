@@ -171,7 +171,7 @@ class BaseTool(metaclass=_CheckedWhenBuilt):
     def _legal_parameters(self) -> dict[str, Any]:
         if not self.needs_repair:
             return self.parameters()
-        return repair_schema(self.parameters()) | {"type": "object"}
+        return repair_schema(self.parameters(), self.name) | {"type": "object"}
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name}>"

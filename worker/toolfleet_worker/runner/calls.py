@@ -57,9 +57,8 @@ class Calls:
         self.claims = ClaimReader(worker, assignment, deps, followups, self.marks, self._progress.__setitem__)
         self._asking: dict[CallKey, asyncio.Future[Answer]] = {}
         self._cleaning_up: set[asyncio.Task[None]] = set()
-        self._last_exchange = self._unfinished = 0
-        self._all_finished = False
-        """Whether the last exchange claimed calls, and each has ended."""
+        self._expected: set[ClaimedAttempt] | None = None
+        """Of the calls that the last reply started or let go on, those that have reported nothing since."""
         # A thread that nothing will ever end must not use up the caller's own process.
         self._lingering_keep_slots = not worker.in_process
 
@@ -67,13 +66,13 @@ class Calls:
         """Act on an exchange's reply."""
         if not session.has_reports:
             self.marks.all_reported()
-        self._last_exchange, self._unfinished = session.number, 0
-        self._all_finished = False
+        self._expected = None
         if reply.claims:
-            for attempt in self.claims.attempts(self, session, reply.claims, reply.now):
+            attempts = self.claims.attempts(self, session, reply.claims, reply.now)
+            self._expected = set(attempts)
+            for attempt in attempts:
                 self.active[attempt.claimed.batch, attempt.claimed.index] = attempt
                 self.slots.take(attempt.origin.slot)
-                self._unfinished += 1
                 attempt.start()
             if revoked := revoked_ids():
                 self.revoke(revoked, terminate=False, exchange=session.number)
@@ -83,9 +82,9 @@ class Calls:
             self._notice(notice)
 
     @property
-    def more_may_end(self) -> bool:
+    def expects_reports(self) -> bool:
         """Whether it is worth a short wait for further reports to share the next exchange."""
-        return bool(self.active) and not (self._all_finished or self._asking)
+        return bool(self.active if self._expected is None else self._expected)
 
     async def prepared(self, attempt: ClaimedAttempt) -> None:
         if attempt.slot == CHILDREN:
@@ -100,15 +99,20 @@ class Calls:
         """To the report that the attempt has just written."""
         key = (attempt.claimed.batch, attempt.claimed.index)
         self._asking[key] = self.timeouts.loop.create_future()
+        if self._expected:
+            self._expected.discard(attempt)
         self._on_change()
         return self._asking[key]
 
     def _answer(self, answer: Answer) -> None:
         key = (answer.batch, answer.index)
         attempt = self.active.get(key)
-        asking = attempt and attempt.claimed.exchange == answer.exchange and self._asking.pop(key, None)
-        if asking and not asking.done():
+        if attempt is None or attempt.claimed.exchange != answer.exchange:
+            return
+        if (asking := self._asking.pop(key, None)) and not asking.done():
             asking.set_result(answer)
+            self._expected = self._expected or set()
+            self._expected.add(attempt)
 
     def _notice(self, notice: Notice) -> None:
         if (attempt := self.active.get((notice.batch, notice.index))) is None:
@@ -129,9 +133,8 @@ class Calls:
     def ended(self, attempt: ClaimedAttempt, outcome: Outcome) -> None:
         origin, call = attempt.origin, attempt.claimed
         del self.active[call.batch, call.index]
-        if call.exchange == self._last_exchange:
-            self._unfinished -= 1
-            self._all_finished = not self._unfinished
+        if self._expected:
+            self._expected.discard(attempt)
         if self._asking:
             self._asking.pop((call.batch, call.index), None)
         hung = attempt.in_thread and attempt.began

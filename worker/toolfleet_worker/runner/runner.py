@@ -108,7 +108,7 @@ class Runner:
                     continue
                 if not self._wake.is_set():
                     await self._idle(pause)
-                if self._calls.more_may_end and time.monotonic() < gather_until:
+                if self._calls.expects_reports and time.monotonic() < gather_until:
                     await self._gather_reports()
         finally:
             await self._close()
@@ -163,7 +163,7 @@ class Runner:
         """An exchange costs as much as ten calls, so reports that come just after one wait for more."""
         timer = self._loop.call_later(_GATHER_SECONDS, self._hurry)
         self._in_a_hurry = False
-        while self._calls.more_may_end and not (self._woken or self._in_a_hurry):
+        while self._calls.expects_reports and not (self._woken or self._in_a_hurry):
             self._wake.clear()
             await self._wake.wait()
         timer.cancel()

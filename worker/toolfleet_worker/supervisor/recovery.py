@@ -78,8 +78,7 @@ class Recovery:
 def _decide(reports: Reports, call: AbandonedCall, finding: Finding | None, now: int) -> Outcome | None:
     """Report on one call. Returns its attempt's outcome, or None if it is simply queued again."""
     past = call.read_log()
-    # Any of them may have unique values, whose result the ledger must get apart from the others'.
-    claimed = Claimed(call.batch, call.index, call.exchange, call.since, past, is_unique=True)
+    claimed = Claimed(call.batch, call.index, call.exchange, call.since, past, is_unique=call.is_unique)
     history = history_of(past)
     part = finding.part if finding else Part.BYSTANDER
     if call.kind == "followup" or part is Part.UNSTARTED:
