@@ -6,6 +6,8 @@ from functools import lru_cache
 from typing import Any
 
 from toolfleet_registry.execution.rendering import portable, to_wire
+from toolfleet_registry.openapi.document import log
+from toolfleet_registry.tools.schema_parts import accepts
 
 _TYPES = ("string", "number", "integer", "boolean", "array", "object", "null")
 
@@ -29,13 +31,7 @@ def _is_names(value: Any) -> bool:
 @lru_cache(maxsize=4096)
 def is_pattern(text: str) -> bool:
     """Whether the validator can compile it. Documents hold patterns of other dialects too."""
-    import jsonschema_rs
-
-    try:
-        jsonschema_rs.Draft202012Validator({"pattern": text})
-    except ValueError:
-        return False
-    return True
+    return accepts({"pattern": text}, "") is not None
 
 
 _LEGAL: dict[str, Callable[[Any], bool]] = {
@@ -50,6 +46,7 @@ _LEGAL: dict[str, Callable[[Any], bool]] = {
     "pattern": lambda value: _is_text(value) and is_pattern(value),
     "dependentRequired": lambda value: isinstance(value, dict) and all(map(_is_names, value.values())),
 }
+_CONSTRAINTS = _LEGAL.keys() - {"title", "description", "format", "examples", "deprecated"}
 
 
 def plain_keywords(node: dict[str, Any]) -> dict[str, Any]:
@@ -58,6 +55,8 @@ def plain_keywords(node: dict[str, Any]) -> dict[str, Any]:
     for key, value in node.items():
         if key in _LEGAL and _LEGAL[key](value):
             schema[key] = value if isinstance(value, int) else portable(value)
+        elif key in _CONSTRAINTS and not isinstance(value, bool):  # OpenAPI 3.0's flags are read below.
+            log.warning("calls are not checked against %s: %.200r, which is not a legal value", key, value)
     for bound, exclusive in (("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum")):
         if node.get(exclusive) is True and bound in schema:
             schema[exclusive] = schema.pop(bound)

@@ -173,3 +173,10 @@ def test_any_value_in_any_place_gives_a_usable_schema(odd):
         except InvalidCall as error:
             assert "invalid arguments" in str(error)
     assert spec == before
+
+
+def test_a_constraint_that_is_ignored_is_logged(caplog):
+    code = {"type": "string", "pattern": "(", "maxLength": 3, "title": 7}
+    [tool] = Api(document({"/a": {"post": {"requestBody": body(record(code=code))}}})).tools
+    assert tool.schema()["function"]["parameters"]["properties"]["code"] == {"type": "string", "maxLength": 3}
+    assert set(caplog.messages) == {"calls are not checked against pattern: '(', which is not a legal value"}
