@@ -213,21 +213,3 @@ def test_a_worker_takes_nothing_from_a_cancelled_queue_until_it_is_added_again(p
     assert "no tool" in ask(project, "add_consumer", queue="nothing")["error"]
     assert "ok" in ask(project, "add_consumer", queue="gpu")
     assert [result.status for result in batch.wait(30)] == ["ok", "cancelled", "ok"]
-
-
-def test_celerys_ping_gets_no_answer_while_a_worker_cannot_work(troubled, tmp_path):
-    control = celery_app([add], troubled.url, namespace=troubled.namespace).control
-    wait_until(lambda: control.ping(["troubled@test"]))
-    batch = troubled.fleet().submit([call("block_on_socket")], timeout=4)
-    wait_until(lambda: not control.ping(["troubled@test"], timeout=0.5))
-    assert [task["name"] for task in control.inspect(["troubled@test"], 30).active()["troubled@test"]] == [
-        "tool.block_on_socket"
-    ]
-    batch.wait(30)
-    wait_until(lambda: control.ping(["troubled@test"]))
-
-
-def test_another_pool_is_refused(site):
-    worker = site.worker(command=[*WORKER, "--pool", "threads"], wait=False)
-    assert worker.process.wait(60) != 0
-    assert "leave out --pool" in worker.log

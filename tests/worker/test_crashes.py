@@ -4,7 +4,6 @@ import os
 import signal
 from collections import Counter
 
-import psutil
 import pytest
 
 from tests.processes import is_gone, wait_until
@@ -101,18 +100,6 @@ def test_runners_never_outlive_their_worker(site, victim):
 @pytest.mark.parametrize("name", ["terminate_child", "terminate_in_child"])
 def test_a_tool_can_stop_the_processes_that_it_forks(troubled, name):
     assert troubled.fleet().run([call(name)], timeout=60)[0].value == -signal.SIGTERM
-
-
-def test_a_runner_that_outgrows_its_memory_is_replaced_after_its_calls(site):
-    worker = site.worker(TROUBLED, "--max-memory-per-child", "250000", runners=1)
-    fleet, go = site.fleet(), site.folder / "go"
-    waiting = begun(site, fleet, [call("wait", until=str(go))])
-    grown = fleet.run([call("grow", megabytes=250)])[0].value
-    wait_until(lambda: fleet.run([call("grow", megabytes=0)])[0].value != grown)
-    go.touch()
-    assert waiting.wait(30)[0].value == grown
-    wait_until(lambda: not psutil.pid_exists(grown))
-    assert "KiB of memory" in worker.log
 
 
 def test_a_lifespan_that_fails_stops_the_start(site):

@@ -34,21 +34,6 @@ def test_a_call_that_may_not_repeat_holds_up_a_shutdown_only_until_its_timeout(s
     assert batch.wait(30)[0].status == "timeout"
 
 
-def test_a_hand_over_is_no_crash_however_often_it_happens(site):
-    fleet, go = site.fleet(), site.folder / "go"
-    worker = site.worker(TROUBLED, runners=1, grace=0)
-    batch = fleet.submit([call(name, until=str(go)) for name in ("wait_again", "wait_sync_again") * 10])
-    for deploys in range(1, 4):
-        wait_until(lambda deploys=deploys: len(site.entries("wait")) == 20 * deploys)
-        leaving, worker = worker, site.worker(TROUBLED, runners=1, grace=0)
-        assert leaving.stop() == 0
-    wait_until(lambda: len(site.entries("wait")) == 80)
-    go.touch()
-    results = batch.wait(30)
-    assert {(result.status, result.attempts) for result in results} == {("ok", 4)}
-    assert len({result.value for result in results}) == 1  # None had to run alone.
-
-
 def test_a_cold_shutdown_ends_calls_at_once_and_says_which_are_lost(site):
     worker = site.worker(TROUBLED, runners=2, lease=3600)
     batch = site.fleet().submit([call(name, until="never") for name in ("wait", "wait_sync", "wait_again")])

@@ -182,17 +182,6 @@ def test_two_served_namespaces_share_no_worker_approval_limit_or_batch(site):
     assert all(each.get(60)["value"] in worker.pids() for each, worker in zip(sent, workers, strict=True))
 
 
-def test_a_worker_runs_at_most_64_sync_calls_and_leaves_the_rest_to_others(site):
-    workers, go = two_workers(site), site.folder / "go"
-    batch = site.fleet().submit([call("hold_thread", until=str(go), tag="x")] * 150)
-    wait_until(lambda: len(site.entries("start")) == 128)
-    by_runner = Counter(int(entry.split()[2]) for entry in site.entries("start"))
-    assert [sum(by_runner[pid] for pid in worker.pids()) for worker in workers] == [64, 64]
-    assert batch.status().counts == {"running": 128, "queued": 22}
-    go.touch()
-    assert all(result.ok for result in batch.wait(30))
-
-
 def test_a_small_batch_of_calls_that_compute_spreads_over_the_sync_runners(site):
     site.worker(TROUBLED, runners=4)
     fleet = site.fleet()

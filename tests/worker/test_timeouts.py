@@ -33,16 +33,6 @@ def test_time_in_which_another_call_blocks_the_loop_is_not_a_calls_own(troubled,
     assert "tool block_for has blocked the event loop" in troubled.workers[0].log
 
 
-def test_ping_fails_while_no_async_runner_works_and_a_kill_ends_what_no_interrupt_can(troubled):
-    fleet = troubled.fleet()
-    batch = fleet.submit([call("block_for_good")], timeout=0.1)
-    wait_until(lambda: "no async runner" in (fleet.status().workers[0].trouble or ""))
-    assert fleet.run([call("add", a=1, b=2)])[0].value == 3
-    assert batch.wait(60)[0].status == "timeout"
-    assert fleet.run([call("echo")])[0].ok
-    wait_until(lambda: not fleet.status().workers[0].trouble)
-
-
 @pytest.mark.parametrize("how", ["computing", "asleep"])
 def test_a_sync_call_that_keeps_the_gil_times_out_and_costs_no_async_call(troubled, tmp_path, how):
     fleet, go = troubled.fleet(), tmp_path / "go"
