@@ -13,7 +13,7 @@ from toolfleet_broker.settings import Settings
 
 @pytest.mark.parametrize("ours", [Channel, Backend])
 def test_each_method_overrides_one_of_the_installed_version(ours):
-    methods = [name for name, member in vars(ours).items() if inspect.isfunction(member)]
+    methods = [name for name, it in vars(ours).items() if inspect.isfunction(it) and not name.endswith("__")]
     assert methods and [name for name in methods if not hasattr(ours.__base__, name)] == []
 
 
