@@ -6,7 +6,6 @@ It has a row for each runner: its status, and a mark for each call that it holds
 import ctypes
 import mmap
 import os
-import sys
 import tempfile
 import weakref
 from collections.abc import Iterator
@@ -149,7 +148,7 @@ class SharedMemory:
 
 def _anonymous_file(size: int) -> int:
     """Its pages take no memory until they are touched."""
-    if sys.platform == "linux":
+    if hasattr(os, "memfd_create"):  # It needs no folder that can be written to.
         descriptor = os.memfd_create("toolfleet")
     else:
         descriptor, path = tempfile.mkstemp()
