@@ -18,7 +18,13 @@ from toolfleet_registry.terminal import printable
 from toolfleet_registry.tools.shown import show
 from toolfleet_registry.tools.verdicts import Deny, Pause, Paused, Verdict
 
-Approver = str | Pause | Paused | Deny | Callable[..., Any] | None
+# The first two forms give a lambda's parameters their types. The last allows `ctx` as a keyword.
+_Function = (
+    Callable[[str, dict[str, Any]], object]
+    | Callable[[str, dict[str, Any], RunContext], object]
+    | Callable[..., object]
+)
+Approver = str | Pause | Paused | Deny | _Function | None
 
 _WORDS = ("auto", "deny", "pause", "interactive")
 _ANSWERS: dict[str, Deny | Pause] = {"deny": Deny(), "pause": Pause()}
