@@ -60,6 +60,8 @@ class Followups:
         else:
             reader = Reader(client_for(self._settings).ledger, parent.id)
             settled, head = await reader.read(), reader.head
+            if not reader.done:  # Redis has gone back to before the batch finished.
+                raise ToolError("its batch has not finished")
         return FinishedBatch(head, head.results(settled))
 
     async def aclose(self) -> None:
