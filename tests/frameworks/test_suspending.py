@@ -173,3 +173,40 @@ async def test_an_openai_input_guardrail_is_never_passed_by(fleet, served):
     with pytest.raises(agents.UserError, match="before its input guardrails"):
         await agents.Runner.run(agent, "hi")
     assert served.entries() == []
+
+
+@pytest.mark.parametrize("was_paid", [False, True])
+async def test_rejecting_in_the_openai_sdk_withdraws_the_call_unless_it_has_run(was_paid, fleet, served):
+    model = testing.ScriptedModel(
+        [[testing.function_call(*REFUND[1:], call_id="r")], [testing.assistant_message("done")]]
+    )
+    agent = agents.Agent("shop", model=model, tools=openai_agents.fleet_tools(fleet, on_pause="suspend"))
+    state = (await agents.Runner.run(agent, "hi")).to_state()
+    if was_paid:
+        fleet.approvals.pending()[0].approve(by="desk-1")
+    state.reject(state.get_interruptions()[0], rejection_message="Not today.")
+    assert await openai_agents.refresh_interruptions(state) == []
+    await agents.Runner.run(agent, state)
+    assert openai_app.told(model, [REFUND]) == ["refunded 250" if was_paid else "Not today."]
+    assert (fleet.approvals.count(), len(served.entries("refund"))) == (0, was_paid)
+
+
+@pytest.mark.parametrize("was_paid", [False, True])
+async def test_denying_in_pydantic_ai_withdraws_the_call_unless_it_has_run(was_paid, fleet, served):
+    agent = pydantic_ai.Agent(
+        "test",
+        toolsets=[FleetToolset(fleet, on_pause="suspend", approver="pause", only=["send_email"])],
+        output_type=[str, pydantic_ai.DeferredToolRequests],
+    )
+    run = await agent.run("hi")
+    ((call_id, suspension),) = run.output.metadata.items()
+    denial = pydantic_ai.DeferredToolResults(approvals={call_id: pydantic_ai.ToolDenied("Not today.")})
+    resume = partial(agent.run, message_history=run.all_messages(), deferred_tool_results=denial)
+    if was_paid:
+        fleet.approvals.approve(suspension["approval_id"], by="desk-1")
+        fleet.batch(suspension["batch_id"]).wait(30)
+        with pytest.raises(ToolfleetError, match="Resume without ToolDenied"):
+            await resume()
+    else:
+        assert "Not today." in (await resume()).output
+    assert (fleet.approvals.count(), len(served.entries("email"))) == (0, was_paid)

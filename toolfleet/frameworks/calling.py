@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TypedDict
 
 from toolfleet.frameworks.attended import withdrawing
-from toolfleet.frameworks.replays import deserves_another_try, settle_with_operators
+from toolfleet.frameworks.replays import deserves_another_try, may_have_run, settle_with_operators
 from toolfleet_broker.client.batch import AsyncBatch
 from toolfleet_broker.client.fleet import AsyncFleet
 from toolfleet_broker.client.submission import Submission
@@ -48,6 +48,14 @@ async def run_call(fleet: AsyncFleet, batch: NewBatch, suspend: bool, retrying: 
             # An earlier batch can expire just now, or be deleted by another replay of the same call.
             if submission.id == batch.id:
                 raise
+
+
+async def withdraw_refused(fleet: AsyncFleet, batch_id: str) -> bool:
+    """Cancel a call that the application refused in its framework's own way. False if it may have run."""
+    batch = fleet.batch(batch_id)
+    await batch.cancel()
+    (result,) = await batch.wait()
+    return not may_have_run(result)
 
 
 async def _follow(

@@ -22,7 +22,7 @@ from agents.tool_context import ToolContext
 from openai.types.responses import ResponseFunctionToolCall
 
 from toolfleet.frameworks.bridge import Bridge, CallOptions
-from toolfleet.frameworks.calling import Ended, Suspension
+from toolfleet.frameworks.calling import Ended, Suspension, withdraw_refused
 from toolfleet.frameworks.replays import read_catalog, replay_key
 from toolfleet_broker.client.background import wait_for
 from toolfleet_broker.client.fleet import AsyncFleet
@@ -73,9 +73,11 @@ async def refresh_interruptions(state: RunState[Any, Any]) -> list[Suspension]:
             tool for tool in item.agent.tools if isinstance(tool, FunctionTool) and tool.name == call.name
         ]
         if tools and isinstance(ours := tools[0].on_invoke_tool, _FleetTool) and ours.suspends:
-            if suspension := await ours.start(context, call.call_id, call.arguments):
+            suspension = await ours.start(context, call.call_id, call.arguments)
+            is_rejected = context.get_approval_status(call.name, call.call_id, existing_pending=item) is False
+            if suspension and not is_rejected:
                 waiting.append(suspension)
-            else:
+            elif not (suspension and await withdraw_refused(ours.fleet, suspension["batch_id"])):
                 state.approve(item)  # This tells only the SDK. The fleet has the decision already.
     return waiting
 
@@ -85,7 +87,7 @@ class _FleetTool:
 
     def __init__(self, bridge: Bridge[ToolContext[Any]], schema: dict[str, Any], gated: bool) -> None:
         self._bridge, self._name, self._gated = bridge, schema["name"], gated
-        self.suspends = gated and bridge.suspends
+        self.fleet, self.suspends = bridge.fleet, gated and bridge.suspends
         self.tool = FunctionTool(
             self._name,
             schema["description"],
@@ -100,7 +102,7 @@ class _FleetTool:
         call, options = self._prepare(ctx, arguments)
         if self._bridge.suspends:
             # It is too late to interrupt, so this waits if the application let a paused call through.
-            return _output((await self._bridge.fleet.run([call], **options))[0])
+            return _output((await self.fleet.run([call], **options))[0])
         answer = await self._bridge.call(call, options)
         assert isinstance(answer, Ended)
         return _output(answer.result)

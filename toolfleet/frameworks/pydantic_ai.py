@@ -2,12 +2,20 @@
 
 from typing import Any, Unpack
 
-from pydantic_ai import AbstractToolset, BinaryContent, ModelResponse, RunContext, ToolDefinition, ToolsetTool
+from pydantic_ai import (
+    AbstractToolset,
+    BinaryContent,
+    ModelResponse,
+    RunContext,
+    ToolDefinition,
+    ToolReturnPart,
+    ToolsetTool,
+)
 from pydantic_ai.exceptions import ApprovalRequired, ToolFailed
 from pydantic_core import SchemaValidator, core_schema
 
 from toolfleet.frameworks.bridge import Bridge, CallOptions, readable_media
-from toolfleet.frameworks.calling import Ended
+from toolfleet.frameworks.calling import Ended, withdraw_refused
 from toolfleet.frameworks.replays import replay_key
 from toolfleet_broker.client.fleet import AsyncFleet
 from toolfleet_broker.client.sync import Fleet
@@ -34,6 +42,8 @@ class FleetToolset(AbstractToolset[Any]):
         return self._id
 
     async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
+        if self._bridge.suspends:
+            await self._withdraw_denied(ctx)
         return {
             s["name"]: ToolsetTool(
                 toolset=self,
@@ -46,11 +56,24 @@ class FleetToolset(AbstractToolset[Any]):
             for s in await self._bridge.schemas(self._bridge.options(ctx))
         }
 
+    async def _withdraw_denied(self, ctx: RunContext[Any]) -> None:
+        """After `ToolDenied`, Pydantic AI answers the model itself. The call must then never run."""
+        fleet = self._bridge.fleet
+        for part in ctx.messages[-1].parts if ctx.messages else ():
+            if isinstance(part, ToolReturnPart) and part.outcome == "denied":
+                key = _key(ctx, part.tool_call_id, part.tool_name, self._bridge.options(ctx).get("identity"))
+                batch_id = key and await fleet.ledger.batches.find_key(key)
+                if batch_id and not await withdraw_refused(fleet, batch_id):
+                    raise ToolfleetError(
+                        f"{part.tool_name!r} was approved on the fleet and may have run, so the model can't "
+                        "be told that it was denied. Resume without ToolDenied"
+                    )
+
     async def call_tool(
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
     ) -> str | list[str | BinaryContent]:
         options = self._bridge.options(ctx)
-        options["key"] = _key(ctx, name, options.get("identity"))
+        options["key"] = _key(ctx, ctx.tool_call_id, name, options.get("identity"))
         if self._bridge.suspends and options["key"] is None:
             raise ToolfleetError(
                 "on_pause='suspend' needs the model's response as Pydantic AI recorded it, with its run_id. "
@@ -70,7 +93,7 @@ class FleetToolset(AbstractToolset[Any]):
         return [result.content, *media] if media else result.content
 
 
-def _key(ctx: RunContext[Any], *call: object) -> str | None:
+def _key(ctx: RunContext[Any], call_id: str | None, *call: object) -> str | None:
     """A run that resumes from a history makes the calls of its last response again.
 
     The arguments are left out, so that overriding them is a `KeyConflict` and not a second call.
@@ -78,6 +101,6 @@ def _key(ctx: RunContext[Any], *call: object) -> str | None:
     last = next((each for each in reversed(ctx.messages) if isinstance(each, ModelResponse)), None)
     if last is None or last.run_id is None:
         return None
-    if [part.tool_call_id for part in last.tool_calls].count(ctx.tool_call_id or "") != 1:
+    if [part.tool_call_id for part in last.tool_calls].count(call_id or "") != 1:
         return None
-    return replay_key(last.run_id, last.timestamp, ctx.tool_call_id, *call)
+    return replay_key(last.run_id, last.timestamp, call_id, *call)

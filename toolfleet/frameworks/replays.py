@@ -25,11 +25,15 @@ async def read_catalog(fleet: AsyncFleet) -> dict[str, CatalogEntry]:
     return {provider_name(name): entry for name, entry in (await read_overview(fleet.ledger)).catalog.items()}
 
 
+def may_have_run(result: ToolResult) -> bool:
+    return result.attempts > 0 or result.status in ("ok", "lost")
+
+
 async def deserves_another_try(fleet: AsyncFleet, first: ToolResult) -> bool:
     """Whether a replay should make the call anew: it failed, and either did not run or is safe to repeat."""
     if first.status in ("ok", "denied"):
         return False
-    if first.attempts == 0 and first.status != "lost":
+    if not may_have_run(first):
         return True
     entry = (await read_catalog(fleet)).get(provider_name(first.name))
     return entry is not None and entry.idempotent
