@@ -1,7 +1,10 @@
 """`from_celery_task`. tests/heavy/test_rabbitmq.py has it on a worker, with another broker and a timeout."""
 
 import asyncio
+import base64
+import json
 import os
+import signal
 import threading
 
 import pytest
@@ -9,8 +12,8 @@ import pytest
 from tests.processes import wait_until
 from tests.shop_celery import make_app
 from tests.tools import call, context
-from tests.worker.shops import shared_shop
-from toolfleet import ToolAuth, execute_tool_calls, from_celery_task
+from tests.worker.shops import shared_shop, start_worker_that_knows
+from toolfleet import RunContext, ToolAuth, execute_tool_calls, from_celery_task
 
 
 @pytest.fixture
@@ -34,6 +37,8 @@ def test_it_runs_on_the_apps_own_worker_with_validated_arguments(shop):
     priced = asyncio.run(tool.execute(nights="2", arrival="2027-01-04"))
     assert (priced["price"], priced["weekday"]) == (160, 0)
     assert priced["pid"] != os.getpid()
+    ctx = RunContext(batch_id="of-another-tool")
+    assert [asyncio.run(tool.execute(ctx, nights=nights))["price"] for nights in (1, 3)] == [80, 240]
     failed, invalid = asyncio.run(execute_tool_calls([call("price", nights=0), call("price")], [tool]))
     assert "ValueError: a stay takes a night" in failed
     assert "nights" in invalid
@@ -58,6 +63,28 @@ def test_waiting_calls_share_one_thread_and_leave_no_subscription(shop, redis_se
         assert set(client.pubsub_channels("celery-task-meta-*")) <= channels
 
     asyncio.run(run())
+
+
+def test_the_task_of_a_runner_that_dies_is_revoked(site, redis_server):
+    client, queue = redis_server.client, f"shop-{site.namespace}"
+    (site.folder / "shop_tools.py").write_text(
+        "import os\n"
+        "from tests.shop_celery import app\n"
+        "from toolfleet import from_celery_task\n"
+        "async def runner_pid(): return os.getpid()\n"
+        "tools = [from_celery_task(app.tasks['shop.quote']), runner_pid]\n"
+    )
+    start_worker_that_knows(site, "shop_tools:tools", url=site.url, queue=queue)
+    fleet = site.fleet()
+    pid = fleet.run([call("runner_pid")])[0].value
+    batch = fleet.submit([call("quote", nights=1)])
+    sent = json.loads(client.brpop(queue, 30)[1])["headers"]["id"]
+    with client.pubsub(ignore_subscribe_messages=True) as broadcasts:
+        broadcasts.psubscribe("*celery.pidbox*")
+        os.kill(pid, signal.SIGKILL)
+        assert batch.wait(60)[0].status == "lost"
+        command = json.loads(base64.b64decode(json.loads(wait_until(broadcasts.get_message)["data"])["body"]))
+    assert (command["method"], command["arguments"]["task_id"]) == ("revoke", sent)
 
 
 def test_a_task_that_cannot_be_a_tool_is_refused_at_once(site):

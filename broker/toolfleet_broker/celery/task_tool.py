@@ -11,7 +11,7 @@ from datetime import time as time_of_day
 from decimal import Decimal
 from functools import lru_cache, partial
 from typing import Any, Unpack
-from uuid import UUID, uuid4
+from uuid import NAMESPACE_OID, UUID, uuid4, uuid5
 
 from celery import Celery, Task, current_task, states
 from celery.backends.base import DisabledBackend
@@ -82,7 +82,10 @@ class CeleryTaskTool(BaseTool):
         return self._function.validate(encoded)
 
     async def invoke(self, ctx: RunContext, arguments: dict[str, Any]) -> Any:
-        client, task_id = _client(self.task.app, asyncio.get_running_loop(), os.getpid()), str(uuid4())
+        # Another tool may call this one several times, all with its own `ctx`.
+        is_own_attempt = current_task and current_task.name == f"tool.{self.name}"
+        task_id = _task_id(ctx.batch_id, ctx.index, ctx.attempt) if is_own_attempt else str(uuid4())
+        client = self._client
         kwargs = _sendable(arguments)
         args = [
             kwargs.pop(name, each.default)
@@ -101,6 +104,13 @@ class CeleryTaskTool(BaseTool):
             raise finished["result"]
         return finished["result"]
 
+    def abandon(self, batch_id: str, index: int, attempt: int) -> None:
+        self._client.thread.start(_revoke, self.task.app, _task_id(batch_id, index, attempt))
+
+    @property
+    def _client(self) -> "_Client":
+        return _client_of(self.task.app, asyncio.get_running_loop(), os.getpid())
+
     def _expiry(self) -> dict[str, float]:
         """A revocation reaches only workers that are up. With this, one that starts later skips the task."""
         limits = current_task and current_task.request.timelimit  # A worker gives the attempt's timeout here.
@@ -108,7 +118,7 @@ class CeleryTaskTool(BaseTool):
         return {"expires": timeout} if timeout and not self.task.expires else {}
 
     async def aclose(self) -> None:
-        await _client(self.task.app, asyncio.get_running_loop(), os.getpid()).thread.flush(_CLOSE_SECONDS)
+        await self._client.thread.flush(_CLOSE_SECONDS)
 
 
 class _Client:
@@ -137,8 +147,13 @@ class _Client:
 
 
 @lru_cache(maxsize=32)
-def _client(app: Celery, _loop: asyncio.AbstractEventLoop, _pid: int) -> _Client:
+def _client_of(app: Celery, _loop: asyncio.AbstractEventLoop, _pid: int) -> _Client:
     return _Client(app)
+
+
+def _task_id(batch_id: str, index: int, attempt: int) -> str:
+    """Whoever recovers a dead process's call can work it out."""
+    return str(uuid5(NAMESPACE_OID, f"{batch_id}:{index}:{attempt}"))
 
 
 def _send(apply_async: Callable[[], Any]) -> dict[str, Any] | None:
