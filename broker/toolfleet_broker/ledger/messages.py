@@ -102,6 +102,7 @@ class _Revoke(Record):
 
 
 class TaskResult(Record):
+    task: str
     key: str
     text: Text
     expires: int

@@ -47,6 +47,7 @@ class _Erase(Record):
     identity: str
     after: str
     newest: str
+    own_db: int
 
 
 class Erased(Record):
@@ -84,7 +85,8 @@ class Operations:
 
     async def erase_page(self, identity: str, after: str, newest: int) -> Erased:
         """See scripts/operations/erase.lua."""
-        request = _Erase(name_digest(identity), after, str(newest))
+        own_db = self._store.connection.address.db
+        request = _Erase(name_digest(identity), after, str(newest), own_db)
         return await self._store.run("operations/erase", request, Erased)
 
     async def record(self, type: EventType, **facts: str | int) -> None:

@@ -1,10 +1,13 @@
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
+from celery.exceptions import TaskRevokedError
 
 from tests.processes import wait_until
+from tests.shop_celery import make_app
 from tests.tools import call
 from toolfleet_broker.errors import BatchNotFound
+from toolfleet_broker.ledger.labels import name_digest
 
 TOOLS = "tests.broker.operations.tools:registry"
 READERS = {
@@ -114,6 +117,29 @@ def test_nothing_of_an_erased_identity_is_left_in_any_key(fleet, served, redis_s
     assert fleet.call(other.batch_id, 1).arguments == {}
     action = fleet.events.actions()[1]
     assert (action.type, action.by) == ("identity.erased", "desk-3")
+
+
+@pytest.mark.parametrize("db", [0, 3])
+async def test_an_erasure_reaches_celerys_results_and_bookmarks(db, fleet, served, redis_server, who):
+    backend = f"redis://127.0.0.1:{redis_server.port}/{db}"
+    with make_app(served.url, "shop", backend) as app:
+        mine, other = (
+            fleet.signature(call("echo", value=name), identity=name, retention=0.001, app=app).delay()
+            for name in (who, "someone-else")
+        )
+        assert [each.get(60)["value"] for each in (mine, other)] == [who, "someone-else"]
+        wait_until(lambda: not fleet.calls(identity=who))
+        bookmarks, batch = fleet.aio.ledger.bookmarks, fleet.submit([call("echo")], identity=who)
+        await bookmarks.add(who, batch.id, 600)
+
+    fleet.erase(who, by="desk-1")
+
+    with make_app(served.url, "shop", backend) as app:
+        with pytest.raises(TaskRevokedError, match="erased"):
+            app.AsyncResult(mine.id).get(60)
+        assert app.AsyncResult(other.id).get(60)["value"] == "someone-else"
+        assert who.encode() not in app.backend.get(app.backend.get_key_for_task(mine.id))
+    assert keys_holding(redis_server.client, who) == keys_holding(redis_server.client, name_digest(who)) == []
 
 
 def test_a_batch_is_erased_only_after_its_webhook_has_had_the_results(site, redis_server, who):

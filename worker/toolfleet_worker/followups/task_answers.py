@@ -54,7 +54,7 @@ async def answer_task(settings: Settings, followup_id: str, task: TaskAnswer, ba
     if not request.ignore_result:
         key = app.backend.get_key_for_task(request.id).decode()
         text = Text(encode_result(request, ending.state, ending.value))
-        result = TaskResult(key, text, int(task.app.expires or 0))
+        result = TaskResult(request.id, key, text, int(task.app.expires or 0))
     if chord := chord_of(settings, task.app, request):
         score: Any = "+inf" if request.group_index is None else request.group_index
         part = ChordPart(chord, Text(encode_part(ending)), score)
@@ -105,4 +105,5 @@ def _nested_values(app: Celery, result: Any) -> Any:
     """The header's values in the shape of its groups. Each was stored before it was counted."""
     if isinstance(result, GroupResult):
         return [_nested_values(app, each) for each in result.results]
-    return app.backend.get_task_meta(result.id, cache=False)["result"]
+    stored = app.backend.get_task_meta(result.id, cache=False)
+    return _value_of(app, Part(result.id, stored["status"], stored["result"]))

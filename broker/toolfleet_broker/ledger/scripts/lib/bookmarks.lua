@@ -1,5 +1,6 @@
 -- A bookmark is a sorted set of batch ids, scored by when each was added.
 local steps = require('steps')
+local timers = require('timers')
 
 local bookmarks = {}
 
@@ -9,6 +10,7 @@ end
 
 function bookmarks.forget(_, name)
   redis.call('DEL', bookmarks.key(name))
+  timers.clear_expiry('bookmarks', name)
 end
 
 return bookmarks

@@ -8,8 +8,9 @@ local copies = {}
 
 local COPIES = steps.PREFIX .. 'copies:'
 local FOR_EVER = 2 ^ 52
+local ERASED = {exc_module = 'celery.exceptions', exc_type = 'TaskRevokedError', exc_message = {'it was erased'}}
 
--- `place` is {'result', db, key} or {'bookmark', name}. It lasts `ttl` ms, or with none for ever.
+-- `place` is {'result', db, key, task id} or {'bookmark', name}. It lasts `ttl` ms, or with none for ever.
 function copies.note(step, identity, place, ttl)
   if not identity then return end
   local key = COPIES .. identity
@@ -23,12 +24,13 @@ function copies.forget(_, identity)
   timers.clear_expiry('copies', identity)
 end
 
--- A result is replaced with `request.erased_result`, since Celery would report a missing one as pending for good.
+-- A result becomes that of a revoked task, since Celery would report a missing one as pending for good.
 local function erase_place(step, request, kind, ...)
   if kind == 'bookmark' then return require('bookmarks').forget(step, ...) end
-  local db, key = ...
+  local db, key, task_id = ...
+  local revoked = cjson.encode({task_id = task_id, status = 'REVOKED', result = ERASED})
   require('databases').within(db, request.own_db, function()
-    redis.call('SET', key, steps.text(request.erased_result), 'XX', 'KEEPTTL')
+    redis.call('SET', key, revoked, 'XX', 'KEEPTTL')
   end)
 end
 

@@ -1,13 +1,14 @@
 #!lua flags=allow-oom
 -- Takes a step in erasing an identity, oldest batch first. An unfinished batch is cancelled, and then removed
 -- by a later step. One whose follow-ups still need its results goes when they have finished.
--- In:  identity (its digest), and the places `after` and `newest`, between which batches are erased.
+-- In:  identity (its digest), the places `after` and `newest`, between which batches are erased, and own_db.
 -- Out: the batches and calls that this step removed, how many it `deferred` to their follow-ups, the place to
 --      go on `after`, and `more` unless it found nothing left to do.
 local steps = require('steps')
 local hashes = require('hashes')
 local batches = require('batches')
 local cancelling = require('cancelling')
+local copies = require('copies')
 local failures = require('failures')
 local listings = require('listings')
 local retention = require('retention')
@@ -20,7 +21,7 @@ return steps.write(function(step, request)
   local reply = {batches = 0, calls = 0, deferred = 0, after = request.after}
   local flat = redis.call('ZRANGEBYSCORE', listings.key(listing), '(' .. request.after, request.newest, 'WITHSCORES',
     'LIMIT', 0, PAGE)
-  reply.more = #flat > 0 or unique.erase(request.identity, PAGE)
+  reply.more = #flat > 0 or unique.erase(request.identity, PAGE) or copies.erase(step, request, PAGE)
   for position = 1, #flat, 2 do
     local id = flat[position]
     local batch = batches.load(id)
