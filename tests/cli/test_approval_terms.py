@@ -31,7 +31,7 @@ def test_the_history_is_exported_whole_and_its_text_stays_text(office):
     for text in texts:
         _, approval = ask(fleet, payment(500, text), identity=text, session_id="export")
         approval.deny(by="desk-1", reason=text, note=text)
-    export = ("approvals", "history", "--session", "export", "--since", "2020-01-01", "--format")
+    export = ("approvals", "history", "--session-id", "export", "--since", "2020-01-01", "--format")
     lines = [json.loads(line) for line in office.cli(*export, "jsonl").stdout.splitlines()]
     assert lines == [each.to_dict() for each in fleet.approvals.history(session_id="export")]
     sheet = office.cli(*export, "csv").stdout

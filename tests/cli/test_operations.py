@@ -31,7 +31,15 @@ def test_an_operator_finds_replays_cancels_and_erases(served, fleet):
     assert "repeat was paused by desk-3" in served.cli("status").stdout
     cancelled = served.cli("calls", "cancel", "--tool", "repeat", "--yes", "--json")
     assert (json.loads(cancelled.stdout)["status"], batch.wait(1)[0].status) == ("cancelled", "cancelled")
-    fleet.resume_tool("repeat", by="desk-3")
+    assert served.cli("resume", "repeat", "--by", "desk-3").returncode == 0
+    events = served.cli(
+        "events", "--group", who, "--type", "tool.*", "--idle", 0, "--json"
+    ).stdout.splitlines()
+    assert {name: json.loads(events[-1])[name] for name in ("type", "by")} == {
+        "type": "tool.resumed",
+        "by": "desk-3",
+    }
+    assert [served.cli("batch", "delete", batch.id).returncode for _ in range(2)] == [0, 4]
 
     wait_until(lambda: not fleet.calls(identity=who, status="unfinished"))
     assert json.loads(served.cli("erase", who, "--yes", "--json", "--by", "desk-4").stdout)["calls"] == 4

@@ -1,5 +1,9 @@
+import json
 import os
+import time
+from itertools import islice
 
+from tests.gateway.gateways import events, problem
 from tests.tools import call
 
 
@@ -30,3 +34,51 @@ def test_an_operator_finds_replays_pauses_and_erases(gateway, fleet):
     assert {each["by"] for each in actions} == {operator.get("/v1/token").json()["name"]}
     assert [each["type"] for each in actions[:2]] == ["identity.erased", "call.resolved"]
     assert len(operator.get("/v1/status/series", params={"tool": "add"}).json()["points"]) == 60
+
+
+def test_all_that_match_are_cancelled_and_replayed_a_page_at_a_time(gateway, fleet, served):
+    operator, who = gateway.client("operate"), f"customer-{os.urandom(4).hex()}"
+    fleet.pause_tool("send_email", by="desk-1")
+    fleet.submit([call("send_email", to=name) for name in "abc"], identity=who)
+    selection = {"identity": who, "until": time.time() + 0.002, "limit": 2}
+
+    def act(verb):
+        first = operator.post(f"/v1/calls/{verb}", json=selection).json()
+        rest = operator.post(f"/v1/calls/{verb}", json=selection | {"after": first["next"]}).json()
+        assert rest["next"] is None
+        return [(each["index"], each["skipped"]) for each in first["calls"] + rest["calls"]]
+
+    assert "until" in problem(operator.post("/v1/calls/cancel", json={}), 422)
+    assert "among" in problem(operator.post("/v1/calls/replay", json=selection | {"status": ["ok"]}), 422)
+    problem(gateway.client("submit").post("/v1/calls/cancel", json=selection), 403)
+    assert act("cancel") == [(2, None), (1, None), (0, None)]
+    fleet.resume_tool("send_email", by="desk-1")
+    assert operator.post("/v1/calls/replay", json=selection | {"status": ["failed"]}).json()["calls"] == []
+    selection["status"] = ["cancelled"]
+    assert act("replay") == [(2, None), (1, None), (0, None)]
+    assert act("replay") == [(index, "it was replayed before") for index in (2, 1, 0)]
+    for each in fleet.calls(identity=who, status="cancelled"):
+        assert fleet.batch(each.replayed_as).wait(30)[0].ok
+    assert sorted(served.entries("email")) == ["email a", "email b", "email c"]
+
+
+def test_the_event_stream_resumes_and_says_what_was_missed(gateway, fleet, served, redis_server):
+    operator, stream = gateway.client("operate"), f"{served.namespace}:events"
+
+    def read(count, after, **query):
+        with operator.stream(
+            "GET", "/v1/events", params=query, headers={"Last-Event-ID": str(after)}
+        ) as reply:
+            return [(each["event"], int(each["id"]) - start) for each in islice(events(reply), count)]
+
+    fleet.pause_tool("add", by="desk-1")
+    start = int(redis_server.client.xrevrange(stream, count=1)[0][0].removeprefix("0-"))
+    with operator.stream("GET", "/v1/events", headers={"Last-Event-ID": str(start)}) as reply:
+        fleet.resume_tool("add", by="desk-2")
+        assert json.loads(next(events(reply))["data"])["by"] == "desk-2"
+    fleet.run([call("add")])
+    assert read(2, start) == [("tool.resumed", 1), ("call.settled", 2)]
+    assert read(1, start, type="call.*") == [("call.settled", 2)]
+    redis_server.client.xtrim(stream, 1, approximate=False)
+    assert read(2, start) == read(2, start + 50) == [("events.missed", 1), ("call.settled", 2)]
+    assert "unknown event type" in problem(operator.get("/v1/events", params={"type": "calls"}), 422)

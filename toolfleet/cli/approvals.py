@@ -1,6 +1,5 @@
 """`toolfleet approvals`."""
 
-import getpass
 import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -14,6 +13,8 @@ from toolfleet.cli.approval_output import (
     print_pending,
     print_permissions,
 )
+from toolfleet.cli.filters import TIME_HELP, Identity, Session, parse_time
+from toolfleet.cli.operating import By, who
 from toolfleet.cli.options import Json, Namespace, Url, connect
 from toolfleet.cli.output import print_json
 
@@ -25,15 +26,11 @@ if TYPE_CHECKING:
 app = typer.Typer(name="approvals", help="List, watch and decide paused calls.", no_args_is_help=True)
 
 _PAGE, _EXPORT_PAGE = 100, 1000
-_MOMENT = "an ISO date or time, local unless it has a zone"
 
 Tools = Annotated[list[str] | None, typer.Option("--tool", help="Only this tool. Repeat it for several.")]
-Identity = Annotated[str | None, typer.Option(help="Only calls for this identity.")]
-Session = Annotated[str | None, typer.Option("--session", help="Only calls of this session.")]
 BatchId = Annotated[str | None, typer.Option("--batch", help="Only calls of this batch.")]
 Text = Annotated[str | None, typer.Option(help="Text in the tool, identity, session or arguments.")]
 After = Annotated[int | None, typer.Option(min=0, help="Start after this cursor, for the next page.")]
-By = Annotated[str | None, typer.Option(help="Who decides. [default: your login name]")]
 Roles = Annotated[list[str] | None, typer.Option("--role", help="A role of theirs. Repeat it for several.")]
 Note = Annotated[str, typer.Option(help="For the history alone.")]
 Reveal = Annotated[bool, typer.Option("--reveal", help="Show the values of secret arguments.")]
@@ -70,8 +67,8 @@ def history(
     status: Annotated[
         Literal["approved", "denied", "expired", "cancelled"] | None, typer.Option(help="Only these.")
     ] = None,
-    since: Annotated[str | None, typer.Option(help=f"Closed at or after {_MOMENT}.")] = None,
-    until: Annotated[str | None, typer.Option(help=f"Closed before {_MOMENT}.")] = None,
+    since: Annotated[str | None, typer.Option(help=f"Closed at or after this. {TIME_HELP}")] = None,
+    until: Annotated[str | None, typer.Option(help="Closed before this.")] = None,
     export: Annotated[
         Literal["jsonl", "csv"] | None, typer.Option("--format", help="Export them whole, in this format.")
     ] = None,
@@ -86,6 +83,7 @@ def history(
     """List or export decided, expired and cancelled approvals, newest first."""
     if export and as_json:
         raise ValueError("give either --format or --json")
+    fleet = connect(url, namespace)
     filters: dict[str, Any] = {
         "tool": tool or None,
         "identity": identity,
@@ -94,10 +92,10 @@ def history(
         "text": text,
         "by": by,
         "status": status,
-        "since": _moment("--since", since),
-        "until": _moment("--until", until),
+        "since": parse_time(fleet, "--since", since),
+        "until": parse_time(fleet, "--until", until),
     }
-    approvals = connect(url, namespace).approvals
+    approvals = fleet.approvals
     if export == "csv":
         export_csv(_whole_history(approvals, filters, limit, after))
     elif export == "jsonl":
@@ -131,7 +129,7 @@ def approve(
         bool, typer.Option("--remember", help="Also let such calls of this session through.")
     ] = False,
     revision: Annotated[
-        int | None, typer.Option(min=0, help="The revision that you saw. Refused if it was edited since.")
+        int | None, typer.Option(min=0, help="The revision that you saw. Needed once another has edited it.")
     ] = None,
     confirm: Annotated[
         bool, typer.Option("--confirm", help="For one in doubt: you have checked that its call did not run.")
@@ -145,7 +143,7 @@ def approve(
         raise ValueError("--arguments is empty; give a JSON object, or leave it out")
     approval = connect(url, namespace).approvals.approve(
         id,
-        by=by or getpass.getuser(),
+        by=who(by),
         roles=roles or (),
         arguments=arguments,
         reason=reason,
@@ -170,7 +168,7 @@ def deny(
 ) -> None:
     """Refuse a call. Exits 5 if another decision came first."""
     approvals = connect(url, namespace).approvals
-    denied = approvals.deny(id, by=by or getpass.getuser(), roles=roles or (), reason=reason, note=note)
+    denied = approvals.deny(id, by=who(by), roles=roles or (), reason=reason, note=note)
     print_approval(denied, as_json)
 
 
@@ -183,7 +181,7 @@ def permissions(as_json: Json = False, url: Url = None, namespace: Namespace = N
 @app.command()
 def revoke(id: str, by: By = None, url: Url = None, namespace: Namespace = None) -> None:
     """Revoke a remembered approval, so that the next call waits for a person again."""
-    connect(url, namespace).approvals.revoke(id, by=by or getpass.getuser())
+    connect(url, namespace).approvals.revoke(id, by=who(by))
     print(f"revoked {id}")
 
 
@@ -217,12 +215,3 @@ def _whole_history(
     while left and (page := approvals.history(limit=min(left, _EXPORT_PAGE), after=after, **filters)):
         yield from page
         left, after = left - len(page), page[-1].cursor
-
-
-def _moment(option: str, text: str | None) -> float | None:
-    from datetime import datetime
-
-    try:
-        return None if text is None else datetime.fromisoformat(text).timestamp()
-    except ValueError:
-        raise ValueError(f"{option} must be a date or time such as 2026-03-31T09:00Z, not {text!r}") from None

@@ -4,12 +4,12 @@ import json
 import re
 import sys
 from collections.abc import Iterator
-from datetime import datetime
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from toolfleet.cli.exits import Exit
+from toolfleet.cli.filters import TIME_HELP, Identity, Session, now, parse_time
 from toolfleet.cli.operating import By, Yes, ask_first, local_time, who
 from toolfleet.cli.options import Json, Namespace, Url, connect
 from toolfleet.cli.output import brief, console, print_json, state, table
@@ -24,18 +24,13 @@ if TYPE_CHECKING:
 
 app = typer.Typer(name="calls", help="Find, replay and cancel calls.", no_args_is_help=True)
 
-_TIME = "A date, a time in ISO 8601, or an age such as 30m, 12h or 7d."
-_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
-
 Name = Annotated[str, typer.Argument(metavar="BATCH:INDEX", help="The call, as `calls list` names it.")]
 OneOrAll = Annotated[
     str | None, typer.Argument(metavar="[BATCH:INDEX]", help="One call. Without it, all that match.")
 ]
-Identity = Annotated[str | None, typer.Option(help="Only calls made for this identity.")]
-Session = Annotated[str | None, typer.Option("--session-id", help="Only calls of this session.")]
 Tool = Annotated[str | None, typer.Option(help="Only calls of this tool.")]
 Status = Annotated[list[str] | None, typer.Option(help="A status, `failed` or `unfinished`. Repeatable.")]
-Since = Annotated[str | None, typer.Option(help=f"Submitted at or after this. {_TIME}")]
+Since = Annotated[str | None, typer.Option(help=f"Submitted at or after this. {TIME_HELP}")]
 Until = Annotated[str | None, typer.Option(help="Submitted before this.")]
 
 
@@ -106,15 +101,18 @@ def replay(
     url: Url = None,
     namespace: Namespace = None,
 ) -> None:
-    """Run a failed call again, or all that match. Each passes its tool's policy again."""
-    from toolfleet_broker.monitor.search import FAILED
+    """Run a failed call again, or all that match. Each passes its tool's policy again.
+
+    Denied and cancelled calls match only where --status names them.
+    """
+    from toolfleet_broker.client.operations import to_replay
 
     fleet = connect(url, namespace)
     filters = _filters(fleet, identity, session, tool, status, since, until)
     if call:
         batch = fleet.replay(*_parse_name(call, filters), by=who(by), confirm=confirm)
         return print_json({"batch_id": batch.id}) if as_json else print(f"replayed as batch {batch.id}")
-    filters, count = _count_first(fleet, "Replay", FAILED, filters, yes)
+    filters, count = _count_first(fleet, "Replay", to_replay(filters), yes)
     return _follow(fleet.replay_calls(by=who(by), confirm=confirm, **filters), count, as_json)
 
 
@@ -134,13 +132,13 @@ def cancel(
     namespace: Namespace = None,
 ) -> None:
     """Cancel an unfinished call, or all that match. Their batches go on."""
-    from toolfleet_broker.monitor.search import UNFINISHED
+    from toolfleet_broker.client.operations import to_cancel
 
     fleet = connect(url, namespace)
     filters = _filters(fleet, identity, session, tool, status, since, until)
     if call:
         return _print(fleet, fleet.cancel_call(*_parse_name(call, filters), by=who(by)), as_json)
-    filters, count = _count_first(fleet, "Cancel", UNFINISHED, filters, yes)
+    filters, count = _count_first(fleet, "Cancel", to_cancel(filters), yes)
     return _follow(fleet.cancel_calls(by=who(by), **filters), count, as_json)
 
 
@@ -158,15 +156,6 @@ def resolve(
     _print(fleet, fleet.resolve(*_parse_name(call), by=who(by), note=note), as_json)
 
 
-def _now(fleet: "Fleet") -> float:
-    from toolfleet_broker.client.background import wait_for
-
-    async def ask() -> float:
-        return await fleet.aio.ledger.server.time()
-
-    return wait_for(ask())
-
-
 def _filters(
     fleet: "Fleet",
     identity: str | None,
@@ -181,20 +170,9 @@ def _filters(
         "session_id": session,
         "tool": tool,
         "status": status or None,
-        "since": _parse_time(fleet, "--since", since),
-        "until": _parse_time(fleet, "--until", until),
+        "since": parse_time(fleet, "--since", since),
+        "until": parse_time(fleet, "--until", until),
     }
-
-
-def _parse_time(fleet: "Fleet", flag: str, text: str | None) -> float | None:
-    if text is None:
-        return None
-    if age := re.fullmatch(r"(\d{1,9}(?:\.\d+)?)([smhd])", text):
-        return max(_now(fleet) - float(age[1]) * _UNITS[age[2]], 0)
-    try:
-        return datetime.fromisoformat(text).timestamp()
-    except ValueError:
-        raise ValueError(f"{flag} can't be {text!r}. {_TIME}") from None
 
 
 def _parse_name(name: str, filters: "CallFilter | None" = None) -> tuple[str, int]:
@@ -205,13 +183,9 @@ def _parse_name(name: str, filters: "CallFilter | None" = None) -> tuple[str, in
     return parts[1], int(parts[2])
 
 
-def _count_first(
-    fleet: "Fleet", verb: str, statuses: tuple[str, ...], filters: "CallFilter", yes: bool
-) -> "tuple[CallFilter, int]":
-    from toolfleet_broker.client.operations import among
-
+def _count_first(fleet: "Fleet", verb: str, filters: "CallFilter", yes: bool) -> "tuple[CallFilter, int]":
     # Calls that arrive while the question stands were not in the count, so they are left alone.
-    filters = among(statuses, {**filters, "until": filters.get("until") or _now(fleet)})
+    filters = {**filters, "until": filters.get("until") or now(fleet)}
     if (count := fleet.count_calls(**filters)).calls:
         ask_first(f"{verb} {count}?", yes)
     return filters, count.calls
@@ -260,7 +234,7 @@ def _print(fleet: "Fleet", call: "Call", as_json: bool) -> None:
         "submitted": local_time(call.submitted_at),
         "attempts": call.attempts,
         "worker": call.worker,
-        "timeline": describe_timeline(call.timeline, _now(fleet)),
+        "timeline": describe_timeline(call.timeline, now(fleet)),
         "arguments": None if call.arguments is None else json.dumps(call.arguments, ensure_ascii=False),
         "result": call.result and call.result.content,
         "now": None if call.result else _gist(call),

@@ -77,7 +77,7 @@ class Decision(Struct, forbid_unknown_fields=True):
     remember: Annotated[bool, Meta(description="With `approve`: let such calls of the session through.")] = (
         False
     )
-    revision: Annotated[int | None, Meta(description="The one you saw. After an edit it is a 409.")] = None
+    revision: Annotated[int | None, Meta(description="The one you saw; by default 0. Else a 409.")] = None
     confirm: Annotated[bool, Meta(description="For one `in_doubt`: you checked that it has not run.")] = False
     by: Annotated[Text | None, Meta(description="Who decided. Only for a delegating token.")] = None
     roles: Annotated[list[Text] | None, Meta(description="The roles of `by`.")] = None

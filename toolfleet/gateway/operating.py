@@ -1,15 +1,19 @@
 """The routes of an operator: search, replay, cancel, pause and erase. The token's name is who acts."""
 
 import re
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
 from typing import Annotated, cast
 
 import msgspec
 from msgspec import Meta, Struct, structs
 
-from toolfleet.gateway.operation import Operations, Request, Text
+from toolfleet.gateway.events import Events, event
+from toolfleet.gateway.operation import EVENTS, Operations, Request, Text
 from toolfleet.gateway.problems import Refusal
 from toolfleet_broker.client.erasure import Erasure
-from toolfleet_broker.client.operations import MAX_NOTE_LENGTH
+from toolfleet_broker.client.events import select_types
+from toolfleet_broker.client.operations import MAX_NOTE_LENGTH, Handled
 from toolfleet_broker.ledger.events import Event
 from toolfleet_broker.monitor.calls import Call
 from toolfleet_broker.monitor.search import STATUSES, CallFilter, find_calls, query_of
@@ -18,7 +22,9 @@ from toolfleet_broker.monitor.series import Series
 operations = Operations()
 
 _MOST_LISTED_BYTES = 2000
+_EVENT_ID = "^[0-9]{1,15}$"
 Limit = Annotated[int, Meta(ge=1, le=1000)]
+Confirm = Annotated[bool, Meta(description="Needed for a call whose effect is unknown.")]
 
 
 class Filters(Struct, frozen=True, forbid_unknown_fields=True):
@@ -50,7 +56,33 @@ class Count(Struct):
 
 
 class Replay(Struct, forbid_unknown_fields=True):
-    confirm: Annotated[bool, Meta(description="Needed for a call whose effect is unknown.")] = False
+    confirm: Annotated[bool, Meta(description="Needed if its effect is unknown, or it was dealt with.")] = (
+        False
+    )
+
+
+class Selection(CallsQuery, frozen=True, kw_only=True):
+    """A page of the calls that match."""
+
+    until: Annotated[float, Meta(description="The epoch seconds at which you counted. Later calls stay out.")]
+
+
+class ReplaySelection(Selection, frozen=True, kw_only=True):
+    confirm: Confirm = False
+
+
+class HandledCall(Struct):
+    batch_id: str
+    index: int
+    tool: str
+    status: str
+    replayed_as: str | None
+    skipped: Annotated[str | None, Meta(description="Why it was left alone.")]
+
+
+class HandledPage(Struct):
+    calls: list[HandledCall]
+    next: Annotated[str | None, Meta(description="Pass it as `after` to go on. Null when all are done.")]
 
 
 class Replayed(Struct):
@@ -67,6 +99,12 @@ class Erase(Struct, forbid_unknown_fields=True):
 
 class SeriesQuery(Struct, frozen=True, forbid_unknown_fields=True):
     tool: Text | None = None
+
+
+class EventsQuery(Struct, frozen=True, forbid_unknown_fields=True):
+    type: Annotated[
+        tuple[Text, ...], Meta(description="A type, or a family such as call.*. Repeatable.")
+    ] = ()
 
 
 class ActionsQuery(Struct, frozen=True, forbid_unknown_fields=True):
@@ -88,6 +126,26 @@ async def list_calls(request: Request, query: CallsQuery) -> CallsPage:
 async def count_calls(request: Request, query: Filters) -> Count:
     """Count the calls that match."""
     return Count(*await request.fleet.count_calls(**query.chosen()))
+
+
+@operations.add("POST /v1/calls/replay", "operate", problems=(429,))
+async def replay_calls(request: Request, body: ReplaySelection) -> HandledPage:
+    """Replay a page of the failed calls that match. Asking again replays none twice.
+
+    Denied and cancelled calls match only where `status` names them.
+    """
+    fleet, by = request.fleet, request.token.name
+    return await _handle(
+        fleet.replay_calls(by=by, confirm=body.confirm, after=body.after, **body.chosen()), body
+    )
+
+
+@operations.add("POST /v1/calls/cancel", "operate")
+async def cancel_calls(request: Request, body: Selection) -> HandledPage:
+    """Cancel a page of the unfinished calls that match."""
+    return await _handle(
+        request.fleet.cancel_calls(by=request.token.name, after=body.after, **body.chosen()), body
+    )
 
 
 @operations.add("GET /v1/batches/{id}/calls/{index}", "operate")
@@ -136,6 +194,23 @@ async def erase_identity(request: Request, body: Erase) -> Erasure:
     return await request.fleet.erase(body.identity, by=request.token.name)
 
 
+@operations.add(
+    "GET /v1/events",
+    "operate",
+    media_type=EVENTS,
+    headers={"Last-Event-ID": {"type": "string", "pattern": _EVENT_ID, "description": "Resume after it."}},
+)
+async def stream_fleet_events(request: Request, query: EventsQuery) -> Events:
+    """Stream the fleet's events, from the oldest that is kept.
+
+    Each is named for its type. A client that resumes after more than is kept gets `events.missed` first.
+    """
+    if (last := request.header("Last-Event-ID")) and not re.fullmatch(_EVENT_ID, last):
+        raise ValueError("Last-Event-ID must be the id of an event from this stream")
+    events = request.fleet.events.follow(int(last) if last else None, types=select_types(query.type or None))
+    return (event(each.type, each, each.id) async for each in events)
+
+
 @operations.add("GET /v1/actions", "operate")
 async def list_actions(request: Request, query: ActionsQuery) -> list[Event]:
     """List what operators did, newest first."""
@@ -146,6 +221,18 @@ async def list_actions(request: Request, query: ActionsQuery) -> list[Event]:
 async def get_series(request: Request, query: SeriesQuery) -> Series:
     """Get each minute of the last hour, for one tool or for all."""
     return await request.fleet.series(query.tool or None)
+
+
+async def _handle(handling: AsyncGenerator[Handled, None], selection: Selection) -> HandledPage:
+    calls = []
+    async with aclosing(handling):
+        async for call, skipped in handling:
+            calls.append(
+                HandledCall(call.batch_id, call.index, call.tool, call.status, call.replayed_as, skipped)
+            )
+            if len(calls) == selection.limit:
+                return HandledPage(calls, call.cursor)
+    return HandledPage(calls, None)
 
 
 def _index(request: Request) -> int:

@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from toolfleet_broker.client.decision_options import ApproveOptions, DenyOptions
+from toolfleet_broker.errors import ApprovalConflict as ApprovalConflict
 from toolfleet_broker.ledger.approval_records import (
     ApprovalStatus,
     OutcomeStatus,

@@ -19,6 +19,8 @@ from toolfleet_registry.limits import check_count
 
 _LONGEST_BLOCK = 1.0
 """Nothing announces that another consumer has left an event, so an idle one looks this often."""
+_FOLLOW_SECONDS = 0.2
+"""A gateway may have thousands of followers, so they look this often and hold no connection."""
 _PAGE = 500
 
 
@@ -85,6 +87,21 @@ class AsyncEvents:
             await blocking.close()
             with suppress(FleetUnavailable):
                 await ledger.events.renew(replace(member, lease=0))
+
+    async def follow(
+        self, after: int | None = None, *, types: str | Iterable[str] | None = None
+    ) -> AsyncGenerator[Event, None]:
+        """Yield every event after the one with this id, for a reader that keeps its own place."""
+        check_count("after", after, 0)
+        wanted, ledger = select_types(types), client_for(self._settings).ledger
+        while True:
+            for event in (page := await ledger.events.read(after)):
+                after = event.id
+                if wanted is None or event.type in wanted or event.type == "events.missed":
+                    yield event
+            if not page:
+                await asyncio.sleep(_FOLLOW_SECONDS)
+                await ledger.batches.poll()  # With no worker up, nothing else would fire a timer.
 
     async def actions(self, limit: int = 100, after: int | None = None) -> list[Event]:
         """What operators did, newest first. `after` is the `id` of the last action of the page before."""

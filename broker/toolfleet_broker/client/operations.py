@@ -1,7 +1,7 @@
 """The methods of `AsyncFleet` that are for operators. docs/operations.md describes them."""
 
 import asyncio
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Iterable
 from typing import NamedTuple, Unpack
 
 from toolfleet_broker.client import erasure, replays
@@ -69,7 +69,8 @@ class AsyncOperations:
     async def replay(self, batch_id: str, index: int, *, by: str, confirm: bool = False) -> AsyncBatch:
         """Run a failed call again, with the same `ctx.idempotency_key` and through the tool's policy.
 
-        Asking again gives the same batch. A call whose effect is unknown needs `confirm`.
+        Asking again gives the same batch. A call whose effect is unknown, or that was dealt with, needs
+        `confirm`.
         """
         _check_call(batch_id, index)
         _check_by(by)
@@ -112,11 +113,11 @@ class AsyncOperations:
             await batch.cancel()
 
     async def replay_calls(
-        self, *, by: str, confirm: bool = False, **filters: Unpack[CallFilter]
+        self, *, by: str, confirm: bool = False, after: str | None = None, **filters: Unpack[CallFilter]
     ) -> AsyncGenerator[Handled, None]:
         """Replay each failed call that matches, and yield it. Nothing happens until you iterate."""
         _check_by(by)
-        async for call in search.find_calls(self.ledger, search.query_of(among(search.FAILED, filters))):
+        async for call in search.find_calls(self.ledger, search.query_of(to_replay(filters), after)):
             if call.replayed_as or call.resolution:
                 yield Handled(call, "it was replayed before" if call.replayed_as else "it was dealt with")
                 continue
@@ -127,10 +128,12 @@ class AsyncOperations:
             else:
                 yield Handled(call)
 
-    async def cancel_calls(self, *, by: str, **filters: Unpack[CallFilter]) -> AsyncGenerator[Handled, None]:
+    async def cancel_calls(
+        self, *, by: str, after: str | None = None, **filters: Unpack[CallFilter]
+    ) -> AsyncGenerator[Handled, None]:
         """Cancel each unfinished call that matches, and yield it. Nothing happens until you iterate."""
         _check_by(by)
-        async for call in search.find_calls(self.ledger, search.query_of(among(search.UNFINISHED, filters))):
+        async for call in search.find_calls(self.ledger, search.query_of(to_cancel(filters), after)):
             try:
                 ended = await self.cancel_call(call.batch_id, call.index, by=by)
             except (CallConflict, CallNotFound) as refusal:
@@ -164,12 +167,24 @@ class AsyncOperations:
             raise ValueError(f"no worker has advertised a tool named {name!r}")
 
 
-def among(statuses: tuple[str, ...], filters: CallFilter) -> CallFilter:
-    """The filters, for an action that suits only these statuses."""
-    asked = search.select_statuses(filters.get("status")) or set(statuses)
+def to_replay(filters: CallFilter) -> CallFilter:
+    """Somebody meant a denied or a cancelled call not to run, so only naming its status selects it."""
+    status = filters.get("status")
+    named = [status] if isinstance(status, str) else list(status or ())
+    unasked = {"denied", "cancelled"}.difference(named)
+    return {**filters, "status": _among(search.FAILED, None if status is None else named) - unasked}
+
+
+def to_cancel(filters: CallFilter) -> CallFilter:
+    return {**filters, "status": _among(search.UNFINISHED, filters.get("status"))}
+
+
+def _among(statuses: tuple[str, ...], status: str | Iterable[str] | None) -> set[str]:
+    """The statuses that were asked for, for an action that suits only these."""
+    asked = search.select_statuses(status) or set(statuses)
     if not asked <= set(statuses):
         raise ValueError(f"status must be among {', '.join(statuses)}")
-    return {**filters, "status": asked}
+    return asked
 
 
 def _check_call(batch_id: str, index: int) -> None:

@@ -36,6 +36,7 @@ class Events:
         self.aio = aio
 
     consume = iterating(AsyncEvents.consume)
+    follow = iterating(AsyncEvents.follow)
     actions = blocking(AsyncEvents.actions)
 
 

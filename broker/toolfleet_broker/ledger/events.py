@@ -69,6 +69,14 @@ class Taken(Record):
     more: bool = False
 
 
+class _Read(Record):
+    after: int | None = None
+
+
+class _Page(Record):
+    events: Sequence[Event] = ()
+
+
 class _ListActions(Record):
     most: int
     before: int | None = None
@@ -85,6 +93,10 @@ class Events:
     async def take(self, consumer: Consumer, types: Collection[str] | None, finished: int | None) -> Taken:
         wanted = None if types is None else dict.fromkeys(types, True)
         return await self._store.run("events/take", _Take(consumer, wanted, finished), Taken)
+
+    async def read(self, after: int | None) -> Sequence[Event]:
+        """See scripts/events/read.lua."""
+        return (await self._store.run("events/read", _Read(after), _Page)).events
 
     async def renew(self, consumer: Consumer) -> None:
         await self._store.run("events/renew", consumer, Nothing)

@@ -80,6 +80,18 @@ def test_replaying_many_leaves_out_unknown_effects_until_confirmed(fleet, served
         list(fleet.replay_calls(by="desk-1", status="ok"))
 
 
+def test_replaying_many_leaves_out_denied_and_cancelled_calls_unless_they_are_named(fleet, who):
+    refund = call("refund", order_id="a", amount=500)
+    batch = fleet.submit([refund, refund], identity=who)
+    batch.wait_until_blocked(30).approvals[0].deny(by="desk-1")
+    batch.cancel()
+    for status in (None, "failed"):
+        assert list(fleet.replay_calls(by="desk-1", identity=who, status=status, confirm=True)) == []
+    (replayed,) = fleet.replay_calls(by="desk-1", identity=who, status=["failed", "denied"])
+    assert replayed.call.status == "denied"
+    fleet.batch(replayed.call.replayed_as).cancel()
+
+
 def test_one_call_is_cancelled_in_any_state_and_its_batch_goes_on(fleet, served, who):
     gate = served.folder / who
     held = call("hold", until=str(gate))
