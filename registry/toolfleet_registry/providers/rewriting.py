@@ -4,12 +4,14 @@ What a provider would refuse is reworded or left out, so the offered schema may 
 original. That is safe, because every call is validated against the original.
 """
 
-import json
 import re
 from functools import cached_property, lru_cache
 from typing import Any
 from urllib.parse import unquote
 
+from msgspec.json import decode, encode
+
+from toolfleet_registry.execution.rendering import to_wire
 from toolfleet_registry.providers.argument_names import argument_stand_ins
 from toolfleet_registry.providers.keywords import VALUES, Schema, compiles, types_of
 from toolfleet_registry.providers.loops import break_required_loops
@@ -24,14 +26,14 @@ _NAME_RULES = ("propertyNames", "patternProperties", "dependentRequired", "depen
 
 def rewrite(original: Any, rules: SchemaRules) -> Schema:
     """A new schema, which the caller may change. The original is not changed."""
-    rewritten: Schema = json.loads(_rewritten(json.dumps(original, default=str), rules))
+    rewritten: Schema = decode(_rewritten(to_wire(original), rules))
     return rewritten
 
 
 @lru_cache(maxsize=4096)
-def _rewritten(original: str, rules: SchemaRules) -> str:
+def _rewritten(original: bytes, rules: SchemaRules) -> bytes:
     """Cached, since an agent asks for the same tools on every turn."""
-    return json.dumps(_Rewriter(repair_schema(json.loads(original)), rules).root())
+    return encode(_Rewriter(repair_schema(decode(original)), rules).root())
 
 
 class _Rewriter:
