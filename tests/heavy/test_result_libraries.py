@@ -98,7 +98,7 @@ class Account(Base):
     has_password: orm.Mapped[bool]
     api_key: orm.Mapped[str]
     reset_token: orm.Mapped[str | None]
-    token_count: orm.Mapped[int]
+    price_per_token: orm.Mapped[int]
     _notes: orm.Mapped[str]
 
 
@@ -112,7 +112,7 @@ class Customer(Base):
 
 
 async def test_an_orm_objects_private_columns_stay_private():
-    shown = {"key": "k", "has_password": True, "reset_token": None, "token_count": 3}
+    shown = {"key": "k", "has_password": True, "reset_token": None, "price_per_token": 3}
     private = ("hashed_password", "api_key", "_notes")
     objects = [
         Account(**shown, **dict.fromkeys(private, "x")),

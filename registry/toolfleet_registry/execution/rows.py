@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from datetime import date, timedelta
+from numbers import Number
 from typing import Any
 
 from toolfleet_registry.masking import MASK
@@ -14,6 +16,8 @@ _SECRET_COLUMN = re.compile(
     r"(_?(hash|hashed|digest|encrypted))?$",
     re.IGNORECASE,
 )
+_NEVER_SECRET = (Number, date, timedelta)
+"""The types of columns such as `has_password` and `price_per_token`."""
 
 
 def columns_of_row(value: Any) -> Columns | None:
@@ -43,7 +47,6 @@ def mask_private(owner: Any, columns: Columns) -> Columns:
     """Nobody chose an ORM object's columns, so a password's hash would come along with a user's name."""
     for name, value in columns:
         # With the class's name, `Token.key` is known as a secret, and `Setting.key` is not.
-        is_secret = not isinstance(value, bool) and _SECRET_COLUMN.search(
-            f"{owner.__class__.__name__}_{name}"
-        )
-        yield name, MASK if value is not None and (is_secret or name.startswith("_")) else value
+        is_secret = _SECRET_COLUMN.search(f"{owner.__class__.__name__}_{name}")
+        is_private = name.startswith("_") or (is_secret and not isinstance(value, _NEVER_SECRET))
+        yield name, MASK if is_private and value is not None else value
