@@ -103,7 +103,11 @@ class CallStory:
         )
 
     def _has_no_witness(self, start):
-        return any(start.worker in gap.silenced for gap in self._forgetting)
+        """Redis forgot the batch, and no worker could tell it of this run. None notes idempotent runs."""
+        return any(
+            start.at < gap.until + _FENCE_MS and (start.worker in gap.silenced or self._name in IDEMPOTENT)
+            for gap in self._forgetting
+        )
 
     def _judge_repeats(self, sharing):
         if self._name in IDEMPOTENT:

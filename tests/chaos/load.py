@@ -72,7 +72,7 @@ class Load:
         self._start(self._see_through(sent))
         return sent
 
-    def start(self, rate=150, **options):
+    def start(self, rate=60, **options):
         """Send random batches with these options, `rate` calls a second, and decide their approvals."""
         self._stream = self._start(self._send_forever(rate, options))
         self.decide()

@@ -142,21 +142,19 @@ def stopping(rig):
 def _time_calls(rig, name):
     """The median ms of one call after another, and calls a second with 32 batches of 8 in flight."""
 
-    async def timed(fleet, size):
-        began = time.perf_counter()
-        assert all(result.ok for result in await fleet.run(calls(name, size)))
-        return time.perf_counter() - began
-
-    async def pour(fleet):
-        for _ in range(100):
-            await timed(fleet, 8)
+    async def keep_running(fleet, size):
+        """For two seconds. Returns how long each batch took."""
+        times, end = [], time.perf_counter() + 2
+        while (began := time.perf_counter()) < end:
+            assert all(result.ok for result in await fleet.run(calls(name, size)))
+            times.append(time.perf_counter() - began)
+        return times
 
     async def both():
         async with AsyncFleet(rig.site.url, namespace=rig.site.namespace) as fleet:
-            latency = median([await timed(fleet, 1) for _ in range(500)])
-            began = time.perf_counter()
-            await asyncio.gather(*(pour(fleet) for _ in range(32)))
-            return 1000 * latency, 32 * 100 * 8 / (time.perf_counter() - began)
+            latency, began = median(await keep_running(fleet, 1)), time.perf_counter()
+            streams = await asyncio.gather(*(keep_running(fleet, 8) for _ in range(32)))
+            return 1000 * latency, 8 * sum(map(len, streams)) / (time.perf_counter() - began)
 
     return asyncio.run(both())
 

@@ -36,9 +36,10 @@ def in_this_process(mutant):
 
 
 def no_fence():
-    unretired = "last, told = last or request.heard, told or '0'\n  if false then"
-    rewrite("runners/exchange", {"if not last then": unretired})
-    rewrite("lib/reports", {"if not encoded then return nil end": "if true then return {} end"})
+    heard = "if not last then reports.apply(step, request.runner, request.reports) end\n  if not last then"
+    rewrite("runners/exchange", {"if not last then": heard})
+    claimed = "encoded = encoded or cjson.encode({exchange = report.exchange})"
+    rewrite("lib/reports", {"if not encoded then return nil end": claimed})
 
 
 def no_recovery():

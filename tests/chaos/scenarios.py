@@ -1,11 +1,11 @@
-"""Faults that run against both the real worker and a mutant."""
+"""Faults that several tests share."""
 
 
 def kill_a_busy_worker(rig, mutant=None):
     """Returns the batch that it was running."""
-    victim = rig.worker(mutant)
+    victim = rig.worker(mutant, runners=2)
     held = rig.hold("once", "again", "unstarted", then=True)
-    rig.worker(mutant)
+    rig.worker(mutant, runners=2)
     rig.load.start()
     rig.carry_on()
     rig.kill(victim)
@@ -13,11 +13,11 @@ def kill_a_busy_worker(rig, mutant=None):
     return held
 
 
-def lose_touch_past_the_lease(rig, part, rejoin, mutant=None):
+def lose_touch_past_the_lease(rig, part, rejoin):
     """Returns the worker, and its batch, whose idempotent call is now running twice."""
-    victim = rig.worker(mutant)
+    victim = rig.worker(runners=2)
     held = rig.hold("once", "again")
-    rig.worker()
+    rig.worker(runners=2)
     rig.load.start()
     rig.carry_on()
     part(victim)

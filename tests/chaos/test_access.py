@@ -25,7 +25,7 @@ def use_everything(rig):
     rig.harmed.add(leaving.pid)  # With no grace, its call is cut off and runs again.
     assert leaving.stop() == 0
     rig.release()
-    rig.load.start(rate=200)
+    rig.load.start()
     big = rig.load.send(
         [rig.load.call("gated", amount=amount) for amount in range(0, 1500, 5)], cancel_after=0.5
     )

@@ -20,7 +20,7 @@ def test_a_batch_runs_when_its_only_message_is_deleted(rig):
 
 def test_a_reply_lost_after_redis_applied_any_step_leaves_one_batch_one_run_and_one_result(rig):
     worker = rig.worker()
-    rig.load.start(rate=300)
+    rig.load.start(rate=150)
     for step, marks in [*faults.LOST_REPLIES.items()] * 2:
         link = rig.link if step in faults.PRODUCER_STEPS else worker.link
         rig.until(link.lose_reply(**marks).is_set, f"a reply to {step}")

@@ -1,5 +1,8 @@
 """Workers that die, stop, stall or are cut off."""
 
+import os
+import signal
+
 import pytest
 
 from tests.chaos.scenarios import kill_a_busy_worker, lose_touch_past_the_lease
@@ -39,3 +42,16 @@ def test_a_call_cancelled_between_its_claim_and_its_start_never_runs(rig):
     assert rig.statuses(rig.load.send([rig.load.call("unstarted", until=rig.latch)])) == ["ok"]
     assert worker.stop() == 0
     assert rig.runs(held) == 0
+
+
+def test_repeats_of_payments_that_were_lost_together_are_each_answered(rig):
+    def pay_both():
+        return rig.load.send([rig.load.call("pay", amount=amount, until=rig.latch) for amount in (1, 2)])
+
+    rig.worker(runners=1)
+    firsts = pay_both()
+    rig.until(lambda: rig.runs(firsts) == 2, "the starts")
+    rig.harmed.add(rig.site.workers[0].pid)
+    os.kill(rig.journal.find("start")[0].process, signal.SIGKILL)
+    assert rig.statuses(firsts) == rig.statuses(pay_both()) == ["lost", "lost"]
+    rig.check()

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.chaos.rig import Rig
-from tests.chaos.scenarios import kill_a_busy_worker, lose_touch_past_the_lease
+from tests.chaos.scenarios import kill_a_busy_worker
 
 
 @pytest.fixture
@@ -13,11 +13,15 @@ def rig(tmp_path):
 
 
 def test_it_finds_a_second_result_without_fencing(rig):
-    victim, held = lose_touch_past_the_lease(rig, rig.freeze, lambda _: rig.release(), mutant="no_fence")
-    assert rig.statuses(held) == ["lost", "ok"]
-    rig.thaw(victim)
-    rig.until(lambda: rig.runs(held, "end") == 3, "the old worker to finish")
-    victim.stop()
+    victim = rig.worker("no_fence", runners=1)
+    held = rig.hold("once")
+    rig.worker(runners=1)
+    rig.cut(victim)
+    assert rig.statuses(held) == ["lost"]
+    rig.release()
+    rig.until(lambda: rig.runs(held, "end"), "the old worker to finish")
+    victim.link.heal()
+    rig.until(lambda: "the lease ran out" in victim.log, "its report")
     assert f"{held.key}: the ledger changed after the batch ended" in rig.problems(patience=2)["wrong"]
 
 

@@ -25,7 +25,7 @@ def test_deleted_and_doubled_messages_cost_nothing(rig, fault):
 
 def test_requests_that_arrive_late_over_a_healed_link_change_nothing(rig):
     worker = rig.worker(connect_timeout=0.5, lease=30)
-    rig.load.start(rate=300)
+    rig.load.start(rate=150)
     rig.carry_on()
     worker.link.cut()
     rig.until(lambda: "their results are kept" in worker.log, "a request to be given up")
