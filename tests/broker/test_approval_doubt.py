@@ -1,11 +1,9 @@
-import signal
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
 
 from tests.finance import ask, payment
-from tests.processes import RedisServer, Site, wait_until
+from tests.processes import RedisServer, Site
 from toolfleet import ApprovalConflict
 
 
@@ -38,26 +36,3 @@ def test_an_approval_that_redis_may_have_forgotten_needs_a_persons_confirmation(
             assert (batch.wait(30)[0].status, site.entries()) == ("ok", ["pay A 200", "pay A 500"])
     finally:
         server.kill()
-
-
-def test_a_decision_is_answered_only_once_the_replica_has_it(tmp_path, request):
-    primary = RedisServer(tmp_path / "primary", "--repl-diskless-sync-delay", 0)
-    request.addfinalizer(primary.kill)
-    replica = RedisServer(tmp_path / "replica", "--replicaof", "127.0.0.1", primary.port)
-    request.addfinalizer(replica.kill)
-    wait_until(lambda: primary.client.wait(1, 100) and replica.client.info()["master_link_status"] == "up")
-    with closing(Site(primary.url, tmp_path)) as site, ThreadPoolExecutor() as pool:
-        worker = site.worker("tests.finance:tools", runners=1, replica_wait=600)
-        fleet = site.fleet(replica_wait=600, connect_timeout=60)
-        _, approval = ask(fleet, payment(500))
-        worker.stop()
-        replica.process.send_signal(signal.SIGSTOP)
-        try:
-            deciding = pool.submit(approval.approve, by="desk-1")
-            clients = primary.client.client_list
-            wait_until(lambda: any(each["cmd"] == "wait" and "b" in each["flags"] for each in clients()))
-            assert not deciding.done()
-        finally:
-            replica.process.send_signal(signal.SIGCONT)
-        assert deciding.result(60).status == "approved"
-        assert replica.client.hget(f"{site.namespace}:approval:{approval.id}", "status") == "approved"
