@@ -1,61 +1,52 @@
-"""Every filter over 100,000 approvals, judged by Redis's slow log. Run it with -s to see the figures."""
+"""Every filter over 100,000 approvals, judged by each script's work. Run it with -s to see the figures."""
 
-import time
 from contextlib import closing, contextmanager
+
+import pytest
 
 from tests.finance import payment
 from tests.processes import RedisServer, Site, wait_until
+from tests.script_work import script_work
 from toolfleet_broker.client.approvals import list_approvals
 from toolfleet_broker.client.background import wait_for
 from toolfleet_broker.client.connections import client_for
 from toolfleet_broker.ledger.approval_search import Filter, View
 
 BATCHES, CALLS = 1000, 100
-LOGGED_FROM_MS, LIMIT_MS = 1, 10
-
-
-def redis_cpu(client):
-    used = client.info("cpu")
-    return used["used_cpu_user"] + used["used_cpu_sys"]
+WATCHED = 20
+"""How many batches are watched as they pause, and as they are cancelled."""
+MOST_COMMANDS, MOST_WORDS = 1500, 10_000
+"""Of one script. A command takes Redis a few microseconds, so this keeps a script under 10 ms."""
 
 
 @contextmanager
-def short_scripts(client, what):
-    """A busy machine can stall any one script, so some may pass the limit by the clock."""
-    client.slowlog_reset()
-    client.config_resetstat()
-    started, cpu = time.monotonic(), redis_cpu(client)
-    yield
-    seconds, cpu = time.monotonic() - started, redis_cpu(client) - cpu
-    scripts = client.info("commandstats")["cmdstat_evalsha"]["calls"]
-    logged = [entry["duration"] / 1000 for entry in client.slowlog_get(100_000)]
-    over = sum(each > LIMIT_MS for each in logged)
-    longest = f"{max(logged):.1f}" if logged else f"under {LOGGED_FROM_MS}"
-    print(
-        f"{what}: {seconds * 1000:.0f} ms in all; {scripts} scripts, of {cpu * 1000 / scripts:.1f} ms of CPU "
-        f"each; the longest took {longest} ms, and {over} passed the limit"
-    )
-    assert cpu * 1000 / scripts < LIMIT_MS / 2, what
-    assert over <= 3 + scripts // 3, what
+def short_scripts(server, what):
+    with script_work(server) as scripts:
+        yield
+    commands, words = max(each.commands for each in scripts), max(each.words for each in scripts)
+    print(f"{what}: {len(scripts)} scripts, of at most {commands} commands and {words} words")
+    assert 0 < commands <= MOST_COMMANDS, what
+    assert words <= MOST_WORDS, what
 
 
+@pytest.mark.timeout(600)
 def test_no_filter_holds_redis_for_long(tmp_path):
     server = RedisServer(tmp_path / "redis")
     try:
-        server.client.config_set("slowlog-log-slower-than", LOGGED_FROM_MS * 1000, "slowlog-max-len", 100_000)
         with closing(Site(server.url, tmp_path)) as site:
-            search(site, server.client)
+            search(site, server)
     finally:
         server.kill()
 
 
-def search(site, client):
+def search(site, server):
     fleet, worker = site.fleet(), site.worker("tests.finance:tools", runners=1)
     approvals = fleet.approvals
 
     def submit(number):
         calls = [payment(9000 if call % 2 else 500, f"order-{number}-{call}") for call in range(CALLS)]
-        return fleet.submit(calls, identity=f"user-{number % 2}", session_id=f"chat-{number}")
+        identity = "user-2" if number < WATCHED else f"user-{number % 2}"
+        return fleet.submit(calls, identity=identity, session_id=f"chat-{number}")
 
     async def seen_by(listing, *roles):
         wanted = Filter(listing, identity="user-1", view=View(roles))
@@ -63,15 +54,19 @@ def search(site, client):
 
     def check(listing, cases):
         for filters, expected in cases:
-            with short_scripts(client, f"{listing} {filters}"):
+            with short_scripts(server, f"{listing} {filters}"):
                 assert len(getattr(approvals, listing)(limit=100, **filters)) == expected
-        with short_scripts(client, f"{listing} by role"):
+        with short_scripts(server, f"{listing} by role"):
             assert len(wait_for(seen_by(listing, "finance"))) == 100
 
-    batches = [submit(number) for number in range(BATCHES)]
-    for batch in batches[99::100]:
-        batch.wait_until_blocked(300)
-    wait_until(lambda: approvals.count() == BATCHES * CALLS)
+    def pause(numbers):
+        submitted = [submit(number) for number in numbers]
+        wait_until(lambda: approvals.count() == numbers.stop * CALLS, timeout=300)
+        return submitted
+
+    batches = pause(range(BATCHES - WATCHED))
+    with short_scripts(server, "pausing"):
+        batches += pause(range(BATCHES - WATCHED, BATCHES))
     worker.stop()
     common = [
         ({}, 100),
@@ -81,14 +76,18 @@ def search(site, client):
         ({"text": "ORDER-500-77"}, 1),
     ]
     check("pending", common)
-    with short_scripts(client, "counting by two filters"):
-        assert approvals.count("pay", identity="user-1") == BATCHES * CALLS // 2
-    print("memory:", client.info("memory")["used_memory_human"])
+    with short_scripts(server, "counting by two filters"):
+        assert approvals.count("pay", identity="user-1") == (BATCHES - WATCHED) * CALLS // 2
+    print("memory:", server.client.info("memory")["used_memory_human"])
 
     approvals.pending(limit=1)[0].deny(by="desk-1", roles=["finance"])
-    with short_scripts(client, "cancelling"):
-        for batch in batches:
+    with short_scripts(server, "cancelling"):
+        for batch in batches[:WATCHED]:
             batch.cancel()
+    for batch in batches[WATCHED:]:
+        batch.cancel()
     (middle,) = approvals.history(batch_id=batches[500].id, limit=1)
     period = {"since": middle.decided_at - 5, "until": middle.decided_at + 5}
     check("history", [*common, ({"by": "desk-1"}, 1), ({"status": "denied"}, 1), (period, 100)])
+    with short_scripts(server, "erasing"):
+        assert fleet.erase("user-2").approvals == WATCHED * CALLS
