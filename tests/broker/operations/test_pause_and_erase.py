@@ -119,10 +119,12 @@ def test_nothing_of_an_erased_identity_is_left_in_any_key(fleet, served, redis_s
     assert (action.type, action.by) == ("identity.erased", "desk-3")
 
 
-@pytest.mark.parametrize("db", [0, 3])
-async def test_an_erasure_reaches_celerys_results_and_bookmarks(db, fleet, served, redis_server, who):
+@pytest.mark.parametrize(("db", "expires"), [(0, 600), (3, None)])
+async def test_an_erasure_reaches_celerys_results_and_bookmarks(
+    db, expires, fleet, served, redis_server, who
+):
     backend = f"redis://127.0.0.1:{redis_server.port}/{db}"
-    with make_app(served.url, "shop", backend) as app:
+    with make_app(served.url, "shop", backend, result_expires=expires) as app:
         mine, other = (
             fleet.signature(call("echo", value=name), identity=name, retention=0.001, app=app).delay()
             for name in (who, "someone-else")

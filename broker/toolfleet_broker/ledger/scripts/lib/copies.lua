@@ -7,15 +7,18 @@ local timers = require('timers')
 local copies = {}
 
 local COPIES = steps.PREFIX .. 'copies:'
-local FOR_EVER = 2 ^ 52
+local CENTURY_MS = 100 * 365 * 86400000
+-- Each new place clears away this many that have ended, at most.
+local MOST_CLEARED = 10
 local ERASED = {exc_module = 'celery.exceptions', exc_type = 'TaskRevokedError', exc_message = {'it was erased'}}
 
 -- `place` is {'result', db, key, task id} or {'bookmark', name}. It lasts `ttl` ms, or with none for ever.
 function copies.note(step, identity, place, ttl)
   if not identity then return end
   local key = COPIES .. identity
-  redis.call('ZREMRANGEBYSCORE', key, '-inf', step.stamp)
-  redis.call('ZADD', key, 'GT', hashes.digits(ttl and step.now + ttl or FOR_EVER), cjson.encode(place))
+  local ended = redis.call('ZRANGEBYSCORE', key, '-inf', step.stamp, 'LIMIT', 0, MOST_CLEARED)
+  if #ended > 0 then redis.call('ZREM', key, unpack(ended)) end
+  redis.call('ZADD', key, 'GT', hashes.digits(step.now + (ttl or CENTURY_MS)), cjson.encode(place))
   timers.set_expiry(step, 'copies', identity, tonumber(redis.call('ZRANGE', key, -1, -1, 'WITHSCORES')[2]))
 end
 
