@@ -39,7 +39,7 @@ def test_a_stall_of_redis_ends_no_lease(rig):
 @pytest.mark.parametrize("fault", [faults.kill_clients, faults.flush_scripts], ids=lambda it: it.__name__)
 def test_closed_connections_and_forgotten_scripts_cost_nothing(rig, fault):
     rig.worker(), rig.worker()
-    rig.load.start(rate=300)
+    rig.load.start()
     for _ in range(10):
         rig.carry_on(3)
         fault(rig)

@@ -1,26 +1,15 @@
 """Failover. Replication is asynchronous, so what must not be undone waits for the replicas."""
 
-import subprocess
 import threading
 from collections import Counter
 
 import pytest
 
+from tests.broker.redis.servers import Sentinel
+from tests.chaos.journal import now
 from tests.chaos.proxy import Proxy
 from tests.chaos.rig import Rig
 from tests.processes import RedisServer, wait_until
-
-
-class Sentinel(RedisServer):
-    """`options` are lines of its configuration."""
-
-    def start(self):
-        self.folder.mkdir()
-        config = self.folder / "sentinel.conf"
-        config.write_text("\n".join(["bind 127.0.0.1", f"port {self.port}", *self.options, ""]))
-        command = ["redis-server", config, "--sentinel"]
-        self.process = subprocess.Popen(command, stdout=subprocess.DEVNULL, cwd=self.folder)
-        wait_until(self._answers, what="Sentinel to start")
 
 
 @pytest.fixture
@@ -96,9 +85,12 @@ def test_a_planned_failover_under_load_repeats_nothing_and_loses_no_batch(rig):
     worker, old = rig.worker(), rig.redis
     rig.load.start(rate=300)
     rig.carry_on()
-    rig.harmed.add(worker.pid)  # What it reports to the old primary in the last moment is lost.
+    # What the worker reports to the old primary in the last moment is lost.
+    gap = rig.gaps.begin(old.client, rig.prefix, loses_batches=False)
+    replicate(rig)
     rig.sentinel.client.sentinel_failover("main")
     rig.until(lambda: old.client.info()["role"] == "slave", "the demotion")
+    gap.until = now()
     rig.redis = rig.replica
     rig.carry_on()
     assert rig.fleet.signature(rig.load.call("once")).delay().get(timeout=60)["status"] == "ok"
