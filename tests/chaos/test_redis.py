@@ -1,6 +1,7 @@
 """A Redis that restarts, forgets, or fills up."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -97,33 +98,38 @@ def test_a_worker_recovers_calls_while_redis_is_full(rig):
     rig.check()
 
 
+def hold_and_wait(rig, *names):
+    """A running batch and its waiter. The load's own waiters would send a lost batch again."""
+    calls = [rig.load.call(name, until=rig.latch) for name in names]
+    batch, ids = rig.fleet.submit(calls), [call["id"] for call in calls]
+    rig.until(lambda: len(rig.journal.find("start", ids)) == len(calls), "the starts")
+    pool = ThreadPoolExecutor(1)
+    waiter = pool.submit(batch.wait, 60)
+    pool.shutdown(wait=False)
+    return batch, ids, waiter
+
+
 def test_a_waiter_gets_an_error_when_its_batch_is_gone(rig):
     rig.worker()
-    gone = rig.hold("once", "unstarted")
+    gone, ids, waiter = hold_and_wait(rig, "once")
     rig.load.start()
     rig.redis.client.delete(f"{rig.site.namespace}:batch:{gone.id}")
-    rig.until(lambda: gone.ended, "the waiter to notice")
-    assert isinstance(gone.error, BatchNotFound)
+    assert isinstance(waiter.exception(), BatchNotFound)
     rig.release()
     rig.carry_on()
-    assert rig.runs(gone) == 1
-    rig.load.batches.remove(gone)
-    # Only the batch knew where it is listed, and the name under which its `key` is stored.
+    assert len(rig.journal.find("start", ids)) == 1
+    # Only the batch knew where it is listed.
     for listing in rig.redis.client.keys("*:listing:*"):
         rig.redis.client.zrem(listing, gone.id)
-    for alias in rig.redis.client.keys("*:key:*"):
-        if rig.redis.client.get(alias) == gone.id:
-            rig.redis.client.delete(alias)
     rig.check()
 
 
 def test_the_fleet_starts_afresh_after_redis_lost_everything(rig):
     rig.worker()
-    gone = rig.hold("once", "again")
+    _, ids, waiter = hold_and_wait(rig, "once", "again")
     rig.redis.client.flushall()
-    rig.until(lambda: gone.ended and rig.runs(gone, "cancelled") == 2, "waiter and worker to notice")
-    assert isinstance(gone.error, BatchNotFound)
-    rig.load.batches.remove(gone)
+    assert isinstance(waiter.exception(), BatchNotFound)
+    rig.until(lambda: len(rig.journal.find("cancelled", ids)) == 2, "the worker to notice")
     rig.load.start()
     assert rig.statuses(rig.load.send([rig.load.call("gated", amount=502)])) == ["ok"]
     rig.check()

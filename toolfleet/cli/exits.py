@@ -20,6 +20,7 @@ class Exit(IntEnum):
 def exit_code_for(error: Exception) -> Exit | None:
     """The code of an error that a message explains in full, or None for one that needs its traceback."""
     from toolfleet_broker import errors
+    from toolfleet_broker.client.approval import ApprovalConflict
     from toolfleet_registry.errors import ToolfleetError
 
     kinds: tuple[tuple[tuple[type[Exception], ...], Exit], ...] = (
@@ -29,7 +30,7 @@ def exit_code_for(error: Exception) -> Exit | None:
             Exit.NOT_FOUND,
         ),
         (
-            (errors.ApprovalConflict, errors.KeyConflict, errors.BatchUnfinished, errors.CallConflict),
+            (ApprovalConflict, errors.KeyConflict, errors.BatchUnfinished, errors.CallConflict),
             Exit.CONFLICT,
         ),
         ((errors.ApprovalForbidden,), Exit.FORBIDDEN),

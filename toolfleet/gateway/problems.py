@@ -9,6 +9,7 @@ import msgspec
 from starlette.responses import Response
 
 from toolfleet_broker import errors
+from toolfleet_broker.client.approval import ApprovalConflict
 
 MEDIA_TYPE = "application/problem+json"
 
@@ -18,7 +19,7 @@ log = logging.getLogger("toolfleet.gateway")
 _STATUSES: tuple[tuple[tuple[type[Exception], ...], int], ...] = (
     ((errors.ApprovalForbidden,), 403),
     ((errors.BatchNotFound, errors.CallNotFound, errors.ApprovalNotFound, errors.PermissionNotFound), 404),
-    ((errors.ApprovalConflict, errors.CallConflict, errors.KeyConflict, errors.BatchUnfinished), 409),
+    ((ApprovalConflict, errors.CallConflict, errors.KeyConflict, errors.BatchUnfinished), 409),
     ((errors.BatchTooLarge,), 413),
     ((errors.FleetFull,), 429),
     ((errors.FleetUnavailable, errors.FormatTooNew), 503),

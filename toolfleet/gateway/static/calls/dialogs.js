@@ -35,19 +35,20 @@ function nameOf(call) {
 }
 
 export function askToReplay(call) {
+  const mayRepeatEffect = Boolean(call.effect_unknown || call.resolution);
   const values = { confirm: false };
   openDialog(() => ({
     title: ["Replay ", nameOf(call)],
     content: [
       call.arguments && showArguments(call.arguments, `call ${idOf(call)}`),
       h("p", REPLAY),
-      call.effect_unknown && [
+      mayRepeatEffect && [
         notice("bad", "The first run may have had its effect. A replay could have it twice."),
         checkField(values, "confirm", "I have checked, and it should run again"),
       ],
     ],
     confirm: "Replay",
-    blocked: call.effect_unknown && !values.confirm,
+    blocked: mayRepeatEffect && !values.confirm,
     submit: async () => {
       location.hash = link("batch", (await act(call, "replay", values)).batch_id);
     },

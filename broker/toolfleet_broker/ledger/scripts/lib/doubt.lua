@@ -159,10 +159,14 @@ function doubt.screen(step, facts, batch, indexes)
   return sure, unsure, 'doubt'
 end
 
--- Whether the batch is older than a loss of writes, so that the ledger can't say that a call of it did not run.
-function doubt.predates_loss(batch)
+-- Whether Redis may have lost a run of the batch, so that the ledger can't say that a call of it did not run.
+function doubt.may_have_lost_runs(step, batch)
   local inquiry = load_inquiry()
-  return batch.turn <= tonumber(inquiry and inquiry.turn or redis.call('HGET', server.KEY, 'loss_turn') or -1)
+  local loss_turn, paused_until = unpack(redis.call('HMGET', server.KEY, 'loss_turn', 'paused_until'))
+  if batch.turn <= tonumber(inquiry and inquiry.turn or loss_turn or -1) then return true end
+  -- A newer batch may be the second sending of one that Redis lost, which witnesses tell or have yet to tell.
+  if not batch.key then return false end
+  return inquiry ~= nil or tonumber(paused_until or 0) > step.now or require('retention').is_spent(step, batch.key)
 end
 
 -- A runner is back that Redis knows nothing of, as after a restart with no data. No inquiry can list the

@@ -72,7 +72,7 @@ end
 -- an `Ending` of results.py, which words them.
 function settling.end_calls(step, batch, indexes, why)
   local states, logs = batches.values(batch, 'state:', indexes), batches.values(batch, 'log:', indexes)
-  local endings, in_doubt = {}, require('doubt').predates_loss(batch)
+  local endings, in_doubt = {}, require('doubt').may_have_lost_runs(step, batch)
   for position, index in ipairs(indexes) do
     local state = states[position] and cjson.decode(states[position]) or {}
     endings[position] = cjson.encode({
