@@ -207,9 +207,11 @@ async def test_a_client_that_came_before_the_workers_is_told_of_their_tools(site
             assert client.server_capabilities.tools.list_changed
             assert (await client.list_tools()).tools == []
             await listed.wait()
-            while not (tools := (await client.list_tools(cache_mode="bypass")).tools):
+            names = []
+            while "add" not in names:  # A worker's runners join one by one, each with some of its tools.
                 await heard.get()
-            return [tool.name for tool in tools]
+                names = [tool.name for tool in (await client.list_tools(cache_mode="bypass")).tools]
+            return names
 
     async def follow(connect, *where):
         heard = asyncio.Queue()
