@@ -3,6 +3,7 @@ from toolfleet.fleet import AsyncFleet as AsyncFleet
 from toolfleet.fleet import Fleet as Fleet
 from toolfleet_broker.celery.task_tool import from_celery_task as from_celery_task
 from toolfleet_broker.client.approval import Approval as Approval
+from toolfleet_broker.client.approval import ApprovalConflict as ApprovalConflict
 from toolfleet_broker.client.approval import CallOutcome as CallOutcome
 from toolfleet_broker.client.approval import Permission as Permission
 from toolfleet_broker.client.approval import SimilarCall as SimilarCall
@@ -11,7 +12,6 @@ from toolfleet_broker.client.batch import AsyncBatch as AsyncBatch
 from toolfleet_broker.client.erasure import Erasure as Erasure
 from toolfleet_broker.client.operations import Handled as Handled
 from toolfleet_broker.client.sync import Batch as Batch
-from toolfleet_broker.errors import ApprovalConflict as ApprovalConflict
 from toolfleet_broker.errors import ApprovalForbidden as ApprovalForbidden
 from toolfleet_broker.errors import ApprovalNotFound as ApprovalNotFound
 from toolfleet_broker.errors import BatchNotFound as BatchNotFound
