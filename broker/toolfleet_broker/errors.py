@@ -1,12 +1,8 @@
-"""The errors that a fleet raises."""
+"""The errors that a fleet raises. `ApprovalConflict` is in client/approval.py, beside what it carries."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from toolfleet_registry.errors import ToolfleetError
-
-if TYPE_CHECKING:
-    from toolfleet_broker.client.approval import Approval
 
 
 class FleetUnavailable(ToolfleetError, ConnectionError):
@@ -58,19 +54,6 @@ class ApprovalForbidden(ToolfleetError):
 
 class PermissionNotFound(ToolfleetError, LookupError):
     """No such remembered approval."""
-
-
-class ApprovalConflict(ToolfleetError):
-    """Another decision or an edit came first, or may have. `approval` is what stands."""
-
-    def __init__(self, approval: "Approval", problem: str | None = None) -> None:
-        who = f" by {approval.by}" if approval.by else ""
-        edit = " with edited arguments" if approval.edited_arguments is not None else ""
-        why = f": {approval.reason}" if approval.reason else ""
-        super().__init__(
-            f"approval {approval.id} {problem or f'was already {approval.status}{who}{edit}{why}'}"
-        )
-        self.approval = approval
 
 
 class CallNotFound(ToolfleetError, LookupError):

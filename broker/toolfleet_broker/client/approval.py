@@ -7,7 +7,6 @@ import msgspec
 from msgspec import Struct
 
 from toolfleet_broker.client.decision_options import ApproveOptions, DenyOptions
-from toolfleet_broker.errors import ApprovalConflict as ApprovalConflict
 from toolfleet_broker.ledger.approval_records import (
     ApprovalStatus,
     OutcomeStatus,
@@ -16,6 +15,7 @@ from toolfleet_broker.ledger.approval_records import (
 )
 from toolfleet_broker.ledger.results import CAUSES, Ending
 from toolfleet_broker.ledger.wire import Text
+from toolfleet_registry.errors import ToolfleetError
 from toolfleet_registry.tools.shown import Path, Shown
 from toolfleet_registry.tools.verdicts import ApprovalTerms
 
@@ -187,6 +187,19 @@ class Approval:
             _stored=stored,
             _approvals=approvals,
         )
+
+
+class ApprovalConflict(ToolfleetError):
+    """Another decision or an edit came first, or may have. `approval` is what stands."""
+
+    def __init__(self, approval: Approval, problem: str | None = None) -> None:
+        who = f" by {approval.by}" if approval.by else ""
+        edit = " with edited arguments" if approval.edited_arguments is not None else ""
+        why = f": {approval.reason}" if approval.reason else ""
+        super().__init__(
+            f"approval {approval.id} {problem or f'was already {approval.status}{who}{edit}{why}'}"
+        )
+        self.approval = approval
 
 
 def _seconds(stamp: int | None) -> float | None:

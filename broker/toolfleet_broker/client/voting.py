@@ -3,13 +3,12 @@
 import os
 from typing import Any, Literal
 
-from toolfleet_broker.client.approval import Approval
+from toolfleet_broker.client.approval import Approval, ApprovalConflict
 from toolfleet_broker.client.connections import client_for
 from toolfleet_broker.client.decision_options import MAX_REASON_LENGTH, ApproveOptions
 from toolfleet_broker.client.edits import Proposal, propose
 from toolfleet_broker.client.options import check_text
 from toolfleet_broker.errors import (
-    ApprovalConflict,
     ApprovalForbidden,
     ApprovalNotFound,
     BatchNotFound,
