@@ -11,8 +11,11 @@ from standardwebhooks import Webhook
 
 from tests.processes import wait_until
 from tests.tools import call
-from toolfleet import Pause
+from toolfleet import Pause, RunContext, ToolError
 from toolfleet_broker.client.webhooks import check_webhook
+from toolfleet_broker.ledger.followups import Webhook as BatchWebhook
+from toolfleet_broker.ledger.runners import Parent
+from toolfleet_worker.followups.tool import Followups
 from toolfleet_worker.followups.webhooks import retry_after
 
 SECRET = "whsec_" + base64.b64encode(bytes(range(32))).decode()
@@ -98,6 +101,16 @@ def test_reminders_are_posted_one_at_a_time_until_the_decision(site, receiver, r
     batch.cancel()
     fleet.batch(ids[2].removeprefix("msg_")).cancel()
     assert client.keys(f"{site.namespace}:retrying:*") == []
+
+
+async def test_nothing_is_sent_of_a_batch_that_has_not_finished(site, receiver):
+    """A follow-up meets one if Redis goes back in time after the claim."""
+    fleet = site.fleet(webhook_secret=SECRET, webhook_allow=receiver.url)
+    batch = fleet.submit([call("echo")])
+    with pytest.raises(ToolError, match="has not finished"):
+        await Followups(fleet.settings).run(BatchWebhook(receiver.url), RunContext(), Parent(batch.id))
+    assert receiver.received.empty()
+    batch.cancel()
 
 
 def test_retry_after_is_seconds_or_a_date_and_at_most_a_day():
