@@ -111,19 +111,6 @@ def test_a_batch_that_redis_forgot_repeats_nothing_when_it_is_sent_again(rig):
     assert send_again_after_redis_forgot_the_batch(rig) == (["lost", "ok"], 1)
 
 
-def test_a_forgotten_batch_that_is_sent_again_and_cancelled_does_not_deny_its_first_run(rig):
-    worker = rig.worker(runners=1)
-    rig.redis.client.save()
-    calls = [rig.load.call("once")]
-    assert rig.fleet.run(calls, key="turn-1")[0].ok
-    go_back(rig)
-    rig.until(lambda: "Redis lost writes" in worker.log, "the worker to notice")
-    worker.stop()
-    batch = rig.fleet.submit(calls, key="turn-1")
-    batch.cancel()
-    assert "may have run" in batch.wait(30)[0].content
-
-
 def test_a_restart_that_loses_nothing_ends_no_call(rig):
     _, batch, ids = snapshot_then_work(rig)
     rig.redis.client.shutdown(save=True)

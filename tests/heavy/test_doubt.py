@@ -79,3 +79,14 @@ def test_a_witness_testifies_again_when_redis_forgets_its_testimony(rig):
         rig.until(lambda times=times: worker.log.count("Redis lost writes") == times, "the worker to notice")
         assert rig.fleet.run([rig.load.call("again")])[0].ok
     assert (rig.fleet.run(calls, key="turn-1")[0].status, starts(rig)[calls[0]["id"]]) == ("lost", 1)
+
+
+def test_a_batch_that_is_sent_again_and_cancelled_is_not_said_not_to_have_run(rig):
+    worker, calls = rig.worker(runners=1), [rig.load.call("once")]
+    rig.redis.client.save()
+    assert rig.fleet.run(calls, key="turn-1")[0].ok
+    rig.freeze(worker)
+    go_back(rig)
+    batch = rig.fleet.submit(calls, key="turn-1")
+    batch.cancel()
+    assert batch.wait(60)[0].content.endswith("The tool may have run.")

@@ -207,11 +207,9 @@ async def test_a_client_that_came_before_the_workers_is_told_of_their_tools(site
             assert client.server_capabilities.tools.list_changed
             assert (await client.list_tools()).tools == []
             await listed.wait()
-            names = []
-            while "add" not in names:  # A worker's runners join one by one, each with some of its tools.
+            while not (tools := (await client.list_tools(cache_mode="bypass")).tools):
                 await heard.get()
-                names = [tool.name for tool in (await client.list_tools(cache_mode="bypass")).tools]
-            return names
+            return [tool.name for tool in tools]
 
     async def follow(connect, *where):
         heard = asyncio.Queue()

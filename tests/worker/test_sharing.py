@@ -1,6 +1,7 @@
 """How work spreads over workers: slots, routing, fleet-wide limits and fairness."""
 
 import re
+import signal
 from collections import Counter
 
 import celery
@@ -23,6 +24,15 @@ def module(site, name, **queues):
     )
     (site.folder / f"{name}.py").write_text(f"from toolfleet import tool\nall = [{tools}]")
     return f"{name}:all"
+
+
+def test_a_workers_tools_are_all_offered_while_only_one_of_its_runners_is_up(site, redis_server):
+    worker, fleet = site.worker(), site.fleet()
+    offered, leases = fleet.tools(), f"{site.namespace}:runners"
+    worker.signal_all(signal.SIGSTOP)
+    _, *others = redis_server.client.zrange(leases, 0, -1)
+    assert redis_server.client.zrem(leases, *others)
+    assert fleet.tools() == offered
 
 
 def test_workers_share_a_batch_and_a_full_one_holds_nothing_back(site):

@@ -57,6 +57,8 @@ class Member(Record):
     lease: int
     info: WorkerInfo
     tools: Sequence[KnownTool]
+    worker_tools: Sequence[str] = ()
+    """What the worker serves with all its runners. Every member of a pool gives the same."""
 
 
 class Exchange(Record):

@@ -35,7 +35,8 @@ class Membership:
         """Take a lease for a runner. Returns its pool: those who serve the same tools in the same way."""
         worker, settings, tools = self._worker, self._worker.settings, self._worker.registry.runnable
         rules = {name: _rule(tools[name]) for name in sorted(assignment.tools)}
-        digest = hashlib.sha256(encode([assignment.role == "suspect", rules])).hexdigest()[:10]
+        worker_tools = sorted(worker.plan.served(queues))
+        digest = hashlib.sha256(encode([assignment.role == "suspect", rules, worker_tools])).hexdigest()[:10]
         pool = self._ledger.runners.pool_for(digest)
         queue_of = worker.plan.queue_of
         known = [
@@ -46,7 +47,7 @@ class Membership:
             worker.name, os.getpid(), settings.concurrency, served, list(settings.webhook_allow)
         )
         await self._ledger.runners.join(
-            Member(token, self.worker_id, pool, _WAKE_MESSAGE, ms(settings.lease), info, known)
+            Member(token, self.worker_id, pool, _WAKE_MESSAGE, ms(settings.lease), info, known, worker_tools)
         )
         return pool
 

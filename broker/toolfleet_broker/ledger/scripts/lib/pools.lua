@@ -6,19 +6,22 @@ local hashes = require('hashes')
 local pools = {}
 
 local SIZES, MESSAGES = steps.PREFIX .. 'pools', steps.PREFIX .. 'pool-messages'
+local WORKER_TOOLS = steps.PREFIX .. 'pool-tools'
 local RULES, WAKING = steps.PREFIX .. 'pool:', steps.PREFIX .. 'waking:'
 -- The mark of a message on its way expires, so that a lost message holds up no later one.
 local WAKING_MS = '250'
 
-function pools.add_runner(pool, message)
+function pools.add_runner(pool, message, worker_tools)
   hashes.count(SIZES, pool, 1)
   redis.call('HSET', MESSAGES, pool, message)
+  redis.call('HSET', WORKER_TOOLS, pool, cjson.encode(worker_tools or {}))
 end
 
 function pools.remove_runner(pool)
   if hashes.count(SIZES, pool, -1) > 0 then return end
   redis.call('DEL', pool, RULES .. pool, WAKING .. pool)
   redis.call('HDEL', MESSAGES, pool)
+  redis.call('HDEL', WORKER_TOOLS, pool)
 end
 
 function pools.set_rule(pool, tool, rule)
@@ -30,8 +33,9 @@ function pools.rules(pool, tools)
   return redis.call('HMGET', RULES .. pool, unpack(tools))
 end
 
-function pools.tools(pool)
-  return redis.call('HKEYS', RULES .. pool)
+-- All that the pool's workers serve, also through runners of other pools that are starting or being replaced.
+function pools.worker_tools(pool)
+  return cjson.decode(redis.call('HGET', WORKER_TOOLS, pool))
 end
 
 -- `asked` counts the runners that have had this message, and left work.

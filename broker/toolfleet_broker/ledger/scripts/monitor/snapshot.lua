@@ -20,7 +20,7 @@ local function describe_runners(step)
   for position, id in ipairs(redis.call('ZRANGEBYSCORE', runners.LEASES, step.stamp, '+inf')) do
     local runner = hashes.get(runners.key(id), {'worker', 'pool', 'info', 'since', 'trouble'})
     runner.info, runner.calls = cjson.decode(runner.info), redis.call('HLEN', runners.claims_key(id))
-    tools[runner.pool] = tools[runner.pool] or pools.tools(runner.pool)
+    tools[runner.pool] = tools[runner.pool] or pools.worker_tools(runner.pool)
     live[position] = runner
   end
   return live, tools

@@ -11,7 +11,7 @@ return steps.write(function(step, member)
   if redis.call('ZADD', runners.LEASES, step.now + member.lease, member.runner) == 1 then
     redis.call('HSET', runners.key(member.runner), 'worker', member.worker, 'pool', member.pool,
       'info', cjson.encode(member.info), 'since', step.stamp, 'exchange', '0', 'told', '0')
-    pools.add_runner(member.pool, member.wake_message)
+    pools.add_runner(member.pool, member.wake_message, member.worker_tools)
     require('doubt').add_newcomer(step, member.runner)
   end
   for _, tool in ipairs(member.tools) do
