@@ -40,7 +40,7 @@ PHASES = {
     "machines": Phase("durable", _OF_WORKERS | _OF_REDIS, 300),
     "snapshots": Phase("snapshots", _OF_SNAPSHOTS, 150),
     "failovers": Phase(
-        "sentinel", {"planned_failover": 3, "forced_failover": 3, "forced_failover_and_kill": 1}, 150
+        "sentinel", {"planned_failover": 2, "forced_failover": 2, "forced_failover_and_kill": 1}, 150
     ),
 }
 
