@@ -53,7 +53,10 @@ class StockChords:
         calls = [rig.load.call(name, seconds=pick.choice((0, 0.1))) for name in names]
         self.sent.append(sent := Sent(f"chord{len(self.sent)}", calls, {}))
         header = [rig.fleet.signature(call, app=app) for call in calls]
-        celery.chord(header, app.signature("body", [sent.key]), app=app).delay()
+        try:
+            celery.chord(header, app.signature("body", [sent.key]), app=app).delay()
+        finally:  # Or a collected result would unsubscribe, in any thread and perhaps during an outage.
+            app.backend.result_consumer.subscribed_to.clear()
         self.accepted.add(sent.key)
 
     def _bodies(self):
