@@ -136,7 +136,7 @@ class Ledger(RuleBasedStateMachine):
     def crash(self, worker):
         token, self.workers[worker] = self.workers[worker], self.join()
         self.client.zadd(f"{self.prefix}runners", {token: 1})
-        self.run(Recovery(self.ledger, Mock()).of_others(expired_before=2))
+        self.run(Recovery(self.ledger, Mock(), tools={}).of_others(expired_before=2))
         self.model.crash(token)
 
     @precondition(lambda self: self.approvals)

@@ -12,10 +12,11 @@ from toolfleet_broker.client.background import wait_for
 MIB = 1 << 20
 TOOLS = """
 import asyncio, pathlib
+from tests.chaos.journal import Entry
 from tests.tools import note
 
 async def large(ctx, until: str):
-    note(f"start large{ctx.index} 1 0 0")
+    note(str(Entry.now("start", f"large{ctx.index}")))
     while not pathlib.Path(until).exists():
         await asyncio.sleep(0.05)
     return "x" * 1_000_000

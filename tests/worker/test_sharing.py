@@ -33,6 +33,7 @@ def test_a_workers_tools_are_all_offered_while_only_one_of_its_runners_is_up(sit
     _, *others = redis_server.client.zrange(leases, 0, -1)
     assert redis_server.client.zrem(leases, *others)
     assert fleet.tools() == offered
+    worker.kill()
 
 
 def test_workers_share_a_batch_and_a_full_one_holds_nothing_back(site):
