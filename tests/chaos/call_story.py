@@ -103,7 +103,10 @@ class CallStory:
         )
 
     def _has_no_witness(self, start):
-        """Redis forgot the batch, and no worker could tell it of this run. None notes idempotent runs."""
+        """Redis forgot the batch, and nobody could tell it of this run. No worker notes idempotent runs."""
+        # A producer vouches for a batch that it saw accepted, but not for unique values in other batches.
+        if self._sent.vanished and self._name not in (*IDEMPOTENT, "pay"):
+            return False
         return any(
             start.at < gap.until + _FENCE_MS and (start.worker in gap.silenced or self._name in IDEMPOTENT)
             for gap in self._forgetting

@@ -25,7 +25,7 @@ COSTS = {
     "sent_before": "calls sent again that ended lost, since Redis forgot their batch after part of it ran",
     "revived": "calls that ran after Redis forgot that they had ended without running",
     "forgotten": "accepted batches that a snapshot lacked",
-    "no_witness": "calls sent again that ran again, after Redis forgot them and their worker died too",
+    "no_witness": "calls that ran again in a new batch, after Redis forgot the first and its worker died too",
 }
 """What the faults may cost."""
 

@@ -89,6 +89,13 @@ def votes_outlast_an_edit():
     rewrite("approvals/decide", {"do vote.void = true end": "do end"})
 
 
+def no_word_of_the_producer():
+    rewrite(
+        "lib/doubt",
+        {"if not batch.first_accepted_at then return false end": "if batch then return false end"},
+    )
+
+
 def no_doubt_of_approvals():
     rewrite("lib/approval_reading", {"return approval.status == 'pending' and": "return false and"})
 

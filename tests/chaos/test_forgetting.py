@@ -111,6 +111,23 @@ def test_a_batch_that_redis_forgot_repeats_nothing_when_it_is_sent_again(rig):
     assert send_again_after_redis_forgot_the_batch(rig) == (["lost", "ok"], 1)
 
 
+@pytest.mark.parametrize(
+    ("has_snapshot", "mutant", "expected"),
+    [(True, None, ("lost", 1)), (False, None, ("lost", 1)), (False, "no_word_of_the_producer", ("ok", 2))],
+)
+def test_a_batch_that_only_its_producer_remembers_is_not_run_again(rig, has_snapshot, mutant, expected):
+    if has_snapshot:
+        rig.fleet.status()
+        rig.redis.client.save()
+    worker, calls = rig.worker(runners=1), [rig.load.call("once"), rig.load.call("again")]
+    assert rig.fleet.run(calls, key="turn-1")[0].ok
+    go_back(rig, worker)
+    rig.worker(mutant, runners=1)
+    once, again = rig.fleet.run(calls, key="turn-1")
+    assert (once.status, starts(rig)[once.id]) == expected
+    assert again.ok and rig.fleet.run([rig.load.call("once")], key="turn-2")[0].ok
+
+
 def test_a_restart_that_loses_nothing_ends_no_call(rig):
     _, batch, ids = snapshot_then_work(rig)
     rig.redis.client.shutdown(save=True)

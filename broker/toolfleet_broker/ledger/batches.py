@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from toolfleet_broker.coalescing import Coalescer
 from toolfleet_broker.errors import BatchNotFound, FleetFull
+from toolfleet_broker.ledger.accepted_keys import AcceptedKeys
 from toolfleet_broker.ledger.new_batch import NewBatch, Plan, key_digest, plan_of
 from toolfleet_broker.ledger.records import AttemptLog, CallHead, CallState, Options
 from toolfleet_broker.ledger.results import Head, Result, read_chunks, read_log
@@ -178,10 +179,13 @@ class Batches:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._submits = Coalescer(self._submit_together)
+        self._accepted_keys = AcceptedKeys(store.settings.key_retention)
 
     async def submit(self, batch: NewBatch, stand_ins: Mapping[str, str], watcher: str | None) -> Submitted:
         """Batches that are ready together share one script, and a large one is sent ahead in pieces."""
         plan = plan_of(batch, stand_ins, watcher)
+        if plan.key:
+            plan.first_accepted_at = self._accepted_keys.first_accepted_at(plan.key)
         fields = plan.fields.items
         plan.bytes = _size(fields)
         share = max(len(fields) / _MOST_TEXTS, plan.bytes / _MOST_BYTES)
@@ -211,8 +215,10 @@ class Batches:
             ms(settings.key_retention),
         )
         reply = await self._store.run_confirmed("batches/submit", request, _SubmitReply)
-        for answer in reply.answers:
+        for plan, answer in zip(plans, reply.answers, strict=True):
             answer.at = reply.now
+            if plan.key and answer.outcome in ("stored", "exists"):
+                self._accepted_keys.note(plan.key, reply.now)
         return reply.answers
 
     async def read(

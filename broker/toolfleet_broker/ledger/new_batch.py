@@ -114,6 +114,8 @@ class Plan(Record):
     fingerprint: str | None = None
     caller: Caller | None = None
     reply: Reply | None = None
+    first_accepted_at: int | None = None
+    """When this producer first had a batch accepted under the key, if it has."""
 
 
 def followup_call(arguments: Any) -> bytes:

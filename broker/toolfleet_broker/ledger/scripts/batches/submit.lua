@@ -95,6 +95,9 @@ local function store(step, plan, key_retention)
     redis.call('SET', batches.KEY .. plan.key, id)
     redis.call('HSET', hash, 'key_retention', hashes.digits(key_retention))
   end
+  if plan.first_accepted_at then
+    redis.call('HSET', hash, 'first_accepted_at', hashes.digits(plan.first_accepted_at))
+  end
   if plan.bytes >= batches.LARGE_BYTES then redis.call('ZADD', batches.LARGE, plan.bytes, id) end
   listings.add_batch(step, id, turn, plan.labels)
   if plan.has_refusals then require('aftermath').of_submission(step, id) end

@@ -23,10 +23,11 @@ end
 function batches.load(id)
   local hash = BATCH .. id
   local calls, settled, chunks, bytes, turn, retention, deadline, expires, cancelled, watchers, streams, followups,
-    parent, owner, identity, key, has_unique, has_witnessed, has_revoked, has_paused = unpack(redis.call('HMGET', hash,
+    parent, owner, identity, key, has_unique, has_witnessed, has_revoked, has_paused,
+    first_accepted_at = unpack(redis.call('HMGET', hash,
     'calls', 'settled', 'chunks', 'bytes', 'turn', 'retention', 'deadline', 'expires', 'cancelled', 'watchers',
     'streams', 'followups', 'parent', 'owner', 'identity', 'key', 'has_unique', 'has_witnessed', 'has_revoked',
-    'has_paused'))
+    'has_paused', 'first_accepted_at'))
   return calls and {
     id = id, hash = hash, calls = tonumber(calls), settled = settled and tonumber(settled) or 0,
     chunks = chunks and tonumber(chunks) or 0, bytes = bytes and tonumber(bytes) or 0,
@@ -34,7 +35,7 @@ function batches.load(id)
     deadline = deadline and tonumber(deadline), expires = expires and tonumber(expires),
     cancelled = cancelled, watchers = watchers, streams = streams, followups = followups, parent = parent,
     owner = owner, identity = identity, key = key, has_unique = has_unique, has_witnessed = has_witnessed,
-    has_revoked = has_revoked, has_paused = has_paused,
+    has_revoked = has_revoked, has_paused = has_paused, first_accepted_at = first_accepted_at,
   } or nil
 end
 

@@ -7,6 +7,9 @@
 --   * Otherwise `doubt_turn` is raised, and those of every batch up to that turn end as `lost`.
 -- Either way, a call that a witness began is lost, and approvals up to `doubt_order` are marked.
 --
+-- A batch that Redis lost whole may be sent again under its key. A witness that began it has the key spent. If a
+-- witness may be missing, the producer's word that it was accepted before puts its calls in doubt.
+--
 -- A runner that nobody saw join could run a call unseen. So a newcomer takes no such call of a batch older
 -- than itself, until an earlier runner has heard of it.
 local steps = require('steps')
@@ -37,12 +40,26 @@ local function notify_runners(step, kind)
   return ids
 end
 
+-- The ledger can't say what ran before now: it is new, or has lost writes that no witness could tell of.
+function doubt.account_from_now(step)
+  redis.call('HSET', server.KEY, 'accounts_from', step.stamp)
+end
+
+local function may_have_run_unseen(batch)
+  if not batch.first_accepted_at then return false end
+  local accounts_from = redis.call('HGET', server.KEY, 'accounts_from')
+  return not accounts_from or tonumber(batch.first_accepted_at) < tonumber(accounts_from)
+end
+
 -- `finding` is 'nothing_lost', 'all_known' or 'unknown'.
 local function close(step, inquiry, finding)
   if finding ~= 'nothing_lost' then
     redis.call('HSET', server.KEY, 'doubt_order', inquiry.order, 'loss_turn', inquiry.turn)
   end
-  if finding == 'unknown' then redis.call('HSET', server.KEY, 'doubt_turn', inquiry.turn) end
+  if finding == 'unknown' then
+    redis.call('HSET', server.KEY, 'doubt_turn', inquiry.turn)
+    doubt.account_from_now(step)
+  end
   redis.call('HDEL', server.KEY, 'inquiry')
   redis.call('DEL', AWAITED, TESTIFIED)
   timers.clear('inquiry', 'open')
@@ -149,6 +166,7 @@ function doubt.screen(step, facts, batch, indexes)
   if (batch.key or facts.has_lost_batches) and require('retention').is_spent(step, batch.key or batch.id) then
     return {}, indexes, 'sent_before'
   end
+  if may_have_run_unseen(batch) then return {}, indexes, 'doubt' end
   local doubt_turn = tonumber(facts.doubt_turn or -1)
   if batch.turn > doubt_turn and not batch.has_witnessed then return indexes, {} end
   local sure, unsure = {}, {}
@@ -166,7 +184,8 @@ function doubt.may_have_lost_runs(step, batch)
   if batch.turn <= tonumber(inquiry and inquiry.turn or loss_turn or -1) then return true end
   -- A newer batch may be the second sending of one that Redis lost, which witnesses tell or have yet to tell.
   if not batch.key then return false end
-  return inquiry ~= nil or tonumber(paused_until or 0) > step.now or require('retention').is_spent(step, batch.key)
+  if inquiry or tonumber(paused_until or 0) > step.now then return true end
+  return may_have_run_unseen(batch) or require('retention').is_spent(step, batch.key)
 end
 
 -- A runner is back that Redis knows nothing of, as after a restart with no data. No inquiry can list the

@@ -52,6 +52,7 @@ return steps.write(function(step, new)
   local replicas = tonumber(old.replicas or 0)
   if not old.run_id then
     doubt.start_era(step)
+    doubt.account_from_now(step)
   elseif new.run_id ~= old.run_id and old.run_id ~= '' then
     replicas = judge_change(step, old, new)
     redis.call('HDEL', server.KEY, 'short_since', 'short_at')
