@@ -2,7 +2,7 @@
 
 from celery import Celery, chord, group
 
-from benchmarks.systems import URL
+from benchmarks.systems import POLL, URL
 from benchmarks.work import compute
 
 app = Celery("bench", broker=URL, backend=URL)
@@ -20,6 +20,7 @@ app.task(name="compute")(compute)
 def connect(interface="chord"):
     def run(tool, values):
         tasks = [app.tasks[tool].s(value) for value in values]
-        return (group(tasks) if interface == "group" else chord(tasks, echo.s())).delay().get(120)
+        canvas = group(tasks) if interface == "group" else chord(tasks, echo.s())
+        return canvas.delay().get(120, interval=POLL)  # By default a group's result sleeps for 0.5 s.
 
     return run
