@@ -1,4 +1,4 @@
-"""A million calls through one worker: its memory must stay flat, and no batch may outlast its retention."""
+"""Millions of calls through one worker: its memory must level off, and no batch outlast its retention."""
 
 import argparse
 import asyncio
@@ -14,7 +14,8 @@ from toolfleet import AsyncFleet, Registry, ToolError, tool
 
 RETENTION = 2
 MOST_GROWTH = 1.1
-"""Of the worker's proportional set size, from the first fifth of the run to its end."""
+"""Of the worker's proportional set size, in the second half of the run. In the first, its busy runners fill
+the 8 MiB in which each remembers the calls that it began."""
 
 
 async def echo(value: int):
@@ -89,8 +90,8 @@ def soak(server, site, calls):
         )
     with suppress(AssertionError):
         wait_until(lambda: not left_over(server, site))
-    left, growth = left_over(server, site), memory[-1] / memory[1]
-    print(f"worker memory grew {growth - 1:.1%} after the first fifth")
+    left, growth = left_over(server, site), memory[-1] / memory[4]
+    print(f"worker memory grew {growth - 1:.1%} in the second half")
     print(f"{len(left)} keys of batches and approvals are left", *left[:10])
     print(
         "the fleet's own keys:", *sorted(key.removeprefix(site.namespace) for key in server.client.keys("*"))
@@ -100,7 +101,7 @@ def soak(server, site, calls):
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.chaos.soak", description=__doc__)
-    parser.add_argument("--calls", type=int, default=1_000_000)
+    parser.add_argument("--calls", type=int, default=3_000_000)
     calls = parser.parse_args().calls
     with tempfile.TemporaryDirectory() as folder:
         server = RedisServer(Path(folder) / "redis")

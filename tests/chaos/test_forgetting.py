@@ -128,6 +128,16 @@ def test_a_batch_that_only_its_producer_remembers_is_not_run_again(rig, has_snap
     assert again.ok and rig.fleet.run([rig.load.call("once")], key="turn-2")[0].ok
 
 
+def test_a_call_that_is_claimed_as_a_new_era_is_noticed_keeps_its_retries(rig):
+    worker = rig.worker(runners=1)
+    assert rig.fleet.run([rig.load.call("once")])[0].ok
+    rig.freeze(worker)
+    rig.redis.client.hset(f"{rig.prefix}server", "era", "after a failover that lost nothing")
+    batch = rig.fleet.submit([rig.load.call("flaky")])
+    rig.thaw(worker)
+    assert [(result.status, result.attempts) for result in batch.wait(60)] == [("ok", 2)]
+
+
 def test_a_restart_that_loses_nothing_ends_no_call(rig):
     _, batch, ids = snapshot_then_work(rig)
     rig.redis.client.shutdown(save=True)

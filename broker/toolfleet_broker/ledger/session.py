@@ -131,6 +131,7 @@ class Session:
         return reply
 
     async def _testify(self, after: int) -> None:
-        for page in self._witness.testify(after, self._holds_lease()):
+        # Redis has the latest exchange, which asked for this. To name its runs would put them in doubt.
+        for page in self._witness.testify(after, before=self.number, kept_in_touch=self._holds_lease()):
             await self._runners.testify(page)
         self._testify_after = None

@@ -53,14 +53,15 @@ class Witness:
             if oldest.runner == self._runner:
                 self._forgotten_up_to = oldest.exchange
 
-    def testify(self, after: int, kept_in_touch: bool) -> Iterator[Testimony]:
-        """All that it knows from the exchanges after that one, in pages."""
+    def testify(self, after: int, before: int, kept_in_touch: bool) -> Iterator[Testimony]:
+        """All that it knows from the exchanges between those two, in pages."""
         runs: list[Raw] = []
         others, size = set[str](), 0
         for heard in list(self._heard):
             is_own = heard.runner == self._runner
             # Redis may lack what was done under an earlier id only if it lacks all of the present one's.
-            if heard.exchange <= after if is_own else after:
+            may_be_lost = after < heard.exchange < before if is_own else after == 0
+            if not may_be_lost:
                 continue
             runs += msgspec.json.decode(heard.runs, type=list[Raw])
             others.update(heard.newcomers if is_own else ())
