@@ -1,9 +1,13 @@
+import signal
 import time
 
 import pytest
 
 from tests.leaks import leaked_keys
 from tests.processes import RedisServer, Site
+
+# A shell's background job ignores SIGINT, and would pass that on to the commands that tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

@@ -116,7 +116,10 @@ def test_several_are_found_sorted_and_released_after_a_summary(page, shop):
     page.get_by_label("Sort").select_option(label="Largest amount")
     expect(rows(page)).to_contain_text(["300", "100.2", "100.1"])
     page.get_by_label("Select all").check()
-    rows(page).first.get_by_role("checkbox").uncheck()
+    largest = rows(page).first.get_by_role("checkbox")
+    expect(largest).to_be_checked()
+    largest.uncheck()
+    expect(page.get_by_label("Select all")).to_have_js_property("indeterminate", True)
     button(page, "Approve…").click()
     expect_all(dialog(page), "2 \N{MULTIPLICATION SIGN} refund", "Total amount200.3", "B-0", "B-1")
     assert shop.site.entries("refund") == []
