@@ -51,6 +51,9 @@ def test_deciding_several_names_the_one_that_somebody_else_decided(page, shop):
 def test_a_new_row_waits_while_a_button_of_the_mouse_is_down_on_the_list(page, shop):
     shop.pause(refund(111))
     shop.open(page, "pending?sort=newest")
+    page.reload()  # Or the row could still be of the first order, which the new order may replace.
+    expect(page.get_by_role("status")).to_have_text("Live")
+    expect(page.locator("#count")).to_have_text("1")
     rows(page).hover()
     page.mouse.down()
     shop.pause(refund(222))
