@@ -126,3 +126,25 @@ def test_a_requester_sees_what_they_must_confirm_though_they_lack_its_role(gatew
         assert json.loads(next(events(response))["data"]) == {"pending": 1}
     assert decide(requester, theirs, "deny").json()["status"] == "denied"
     assert listed(requester, "/v1/approvals/history", identity=requester.name) == [theirs.id]
+
+
+@pytest.mark.parametrize("options", [{}, {"identity": "someone-else"}])
+def test_a_token_gives_no_second_opinion_on_a_batch_that_it_submitted(gateway, fleet, options):
+    both = gateway.client("submit", "approve", roles=["finance"])
+    large, edited, small = (
+        approval_of(fleet, submit(both, payment(amount), **options)["id"]) for amount in (9000, 500, 500)
+    )
+    assert "token that submitted it" in problem(decide(both, large), 403)
+    assert "token that submitted it" in both.get(f"/v1/approvals/{large.id}").json()["forbidden"]
+    (vote,) = decide(both, edited, arguments={"order": "A", "amount": 9000}).json()["votes"]
+    assert vote["void"]
+    assert decide(both, small).json()["status"] == "approved"
+    assert fleet.batch(small.batch_id).wait(30)[0].ok
+
+
+def test_a_backend_that_submits_may_still_bring_other_peoples_votes(gateway, fleet):
+    backend = gateway.client("submit", "approve", roles=["finance"], delegate=True)
+    approval = approval_of(fleet, submit(backend, payment(9000), identity="clerk-1")["id"])
+    problem(decide(backend, approval), 403)
+    (vote,) = decide(backend, approval, by="finance-1", roles=["finance"]).json()["votes"]
+    assert (vote["by"], vote["void"]) == ("finance-1", False)

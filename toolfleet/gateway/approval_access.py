@@ -9,7 +9,7 @@ from msgspec import Meta, defstruct
 from msgspec.structs import replace
 
 from toolfleet_broker.client import approval
-from toolfleet_broker.client.decision_options import DenyOptions
+from toolfleet_broker.client.decision_options import ApproveOptions
 from toolfleet_broker.client.tokens import Token
 from toolfleet_broker.client.voting import explain_bar
 from toolfleet_broker.errors import ApprovalForbidden
@@ -45,7 +45,7 @@ def view_of(token: Token) -> View | None:
 
 
 def decider_of(token: Token) -> Decider:
-    return Decider.of(token.name, token.roles)
+    return Decider.of(token.name, token.roles, owner=token.id)
 
 
 def may_see(token: Token, stored: StoredApproval) -> bool:
@@ -69,7 +69,9 @@ async def within_roles(status: BatchStatus, token: Token, ledger: Ledger) -> Bat
     return replace(status, calls=calls, counts=dict(Counter(call.state for call in calls)), reason=reason)
 
 
-def voter(token: Token, stored: StoredApproval, by: str | None, roles: Sequence[str] | None) -> DenyOptions:
+def voter(
+    token: Token, stored: StoredApproval, by: str | None, roles: Sequence[str] | None
+) -> ApproveOptions:
     """Who a vote is from. `by` and `roles` are what the request claims."""
     if by is not None or roles is not None:
         if not token.delegate:

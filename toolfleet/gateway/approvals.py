@@ -17,6 +17,7 @@ from toolfleet_broker.client.approvals import list_permissions as list_granted
 from toolfleet_broker.client.approvals import read_approval
 from toolfleet_broker.client.connections import client_for
 from toolfleet_broker.client.decision_options import MAX_REASON_LENGTH, ClosedStatus, Order, read_filter
+from toolfleet_broker.client.voting import Ballot
 from toolfleet_broker.errors import ApprovalNotFound, PermissionNotFound
 from toolfleet_broker.ledger import Ledger
 from toolfleet_broker.ledger.approval_records import StoredApproval
@@ -125,24 +126,20 @@ async def decide_approval(request: Request, body: Decision) -> Approval:
     The same decision again succeeds, and a different one is a 409 that says what stands.
     An edit that the tool, its policy or the terms refuse is a 422, and leaves the approval pending.
     """
-    approvals, token, stored = request.fleet.approvals, request.token, await _read(request)
+    fleet, token, stored = request.fleet, request.token, await _read(request)
     if "approve" not in token.scopes and not may_see(token, stored):
         raise _not_found(request)
     vote = voter(token, stored, body.by, body.roles)
     vote["reason"], vote["note"] = body.reason or "", body.note or ""
+    owner = None if "via" in vote else token.id  # A vote that it only brings is somebody else's.
     if body.decision == "approve":
-        await approvals.approve(
-            request.id,
-            arguments=body.arguments,
-            remember=body.remember,
-            revision=body.revision,
-            confirm=body.confirm,
-            **vote,
-        )
+        vote["arguments"], vote["revision"] = body.arguments, body.revision
+        vote["remember"], vote["confirm"] = body.remember, body.confirm
+        await Ballot(fleet.settings, fleet.approvals, request.id, vote, owner).approve()
     elif body.arguments is not None or body.remember:
         raise ValueError("arguments and remember go only with the decision approve")
     else:
-        await approvals.deny(request.id, **vote)
+        await Ballot(fleet.settings, fleet.approvals, request.id, vote, owner).deny()
     return _shown(request, await _read(request), Reveal())
 
 

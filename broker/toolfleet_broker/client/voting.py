@@ -44,6 +44,8 @@ def explain_bar(stored: StoredApproval) -> str | None:
             return "Only its requester may decide it"
         case "own_call":
             return "Its requester may not decide it"
+        case "own_batch":
+            return "The token that submitted it may not decide it"
         case "role":
             groups = [" or ".join(group) for group in stored.read_terms().roles]
             return f"It needs the role {', and the role '.join(groups)}"
@@ -53,7 +55,10 @@ def explain_bar(stored: StoredApproval) -> str | None:
 class Ballot:
     """One vote on one approval. An approval's own methods call those of `wrapper`."""
 
-    def __init__(self, settings: Settings, wrapper: Any, id: str, options: ApproveOptions) -> None:
+    def __init__(
+        self, settings: Settings, wrapper: Any, id: str, options: ApproveOptions, owner: str | None = None
+    ) -> None:
+        """`owner` is that of the batches which the voter submits."""
         check_text("an approval's id", id)
         check_text("by", options.get("by"), least=1)
         if options.get("via") is not None:
@@ -68,7 +73,7 @@ class Ballot:
                 raise ValueError(f"{name} must be True or False, not {flag!r}")
         self._settings, self._wrapper, self._id, self._options = settings, wrapper, id, options
         self._ledger = client_for(settings).ledger
-        self._decider = Decider.of(options["by"], read_names("roles", options.get("roles", ())))
+        self._decider = Decider.of(options["by"], read_names("roles", options.get("roles", ())), owner)
 
     async def deny(self) -> Approval:
         stored, counted = await self._cast(self._decision("deny", revision=0))

@@ -15,7 +15,7 @@ from toolfleet_registry.tools.verdicts import ApprovalTerms
 
 ApprovalStatus = Literal["pending", "approved", "denied", "expired", "cancelled"]
 OutcomeStatus = Status | Literal["paused"]
-Bar = Literal["requester_only", "own_call", "role"]
+Bar = Literal["requester_only", "own_call", "own_batch", "role"]
 """Why the terms don't let somebody vote."""
 
 _LONGEST_SUMMARY = 2000

@@ -19,10 +19,12 @@ class Decider(Record):
 
     who: str
     roles: Sequence[str] = ()
+    owner: str | None = None
+    """The owner of the batches that they submit themselves, where that is known."""
 
     @classmethod
-    def of(cls, name: str, roles: Sequence[str]) -> "Decider":
-        return cls(name_digest(name), roles or ())
+    def of(cls, name: str, roles: Sequence[str], owner: str | None = None) -> "Decider":
+        return cls(name_digest(name), roles or (), owner)
 
 
 class Edit(Record):

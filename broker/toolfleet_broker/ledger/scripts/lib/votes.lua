@@ -1,5 +1,5 @@
 -- Who may vote on an approval, and when its votes are enough.
--- A decider is {who, roles}, where `who` is the digest of a name, made like that of an identity.
+-- A decider is {who, roles, owner}, as `Decider` of approvals.py describes.
 local records = require('approval_records')
 
 local votes = {}
@@ -19,6 +19,8 @@ function votes.find_bar(approval, decider)
   if terms.requester and is_requester then return nil end
   if terms.requester and not terms.needs_others then return 'requester_only' end
   if terms.needs_others and is_requester then return 'own_call' end
+  -- Whoever submits chooses the identity, so that alone does not show who asked.
+  if terms.needs_others and decider.owner and decider.owner == approval.owner then return 'own_batch' end
   for _, group in ipairs(terms.roles) do
     if not has_any(decider.roles or {}, group) then return 'role' end
   end
