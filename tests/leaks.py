@@ -4,7 +4,7 @@ import re
 
 # Bounded by the number of tools, workers, consumers and tokens.
 _LASTING = re.compile(
-    r"format|celery-apps|revoked|server|newcomers|large-batches|unique-of:.*|turn|catalog|schemas|stats|expiries|pools|pool-messages|pool-tools|pool:.*|runners|runner:.*"
+    r"format|celery-apps|celery-prefixes|revoked|server|newcomers|large-batches|unique-of:.*|turn|catalog|schemas|stats|expiries|pools|pool-messages|pool-tools|pool:.*|runners|runner:.*"
     r"|notices:.*|tokens|approvals|approval-turn|consumer-groups|consumers:.*|given:.*|history(:.*)?"
     r"|approval-audiences|approval-changes|permissions"
     r"|bounds|events|actions|event-groups|event-group:.*|paused|failure-totals"

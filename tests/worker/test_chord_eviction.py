@@ -2,6 +2,7 @@
 
 import celery
 import pytest
+import redis
 from celery.app.task import Context
 from celery.exceptions import ChordError
 
@@ -9,7 +10,7 @@ from tests.leaks import leaked_keys
 from tests.processes import RedisServer, Site, wait_until
 from tests.shop_celery import make_app
 from tests.tools import call
-from tests.worker.shops import revoke, start_shop
+from tests.worker.shops import PREFIXED, revoke, start_shop
 
 REFUND = call("refund", order_id="A", amount=500)
 
@@ -108,7 +109,7 @@ def outlasting_a_call(site, app, *files, **options):
     header = [first, *(app.tasks["shop.wait_for_file"].si(str(file)) for file in files)]
     body = app.tasks["shop.gather"].s().on_error(app.signature("shop.alarm", queue="alarms"))
     answer = celery.chord(header, body).delay()
-    wait_until(lambda: closers(site) and site.client.exists("links"))
+    wait_until(lambda: closers(site) and app.backend.client.keys("*links"))
     return answer
 
 
@@ -124,7 +125,49 @@ def test_a_call_that_ends_first_is_counted_last_and_sends_its_link_once(evicting
     assert not client.keys("*chord*")
 
 
-def test_a_chord_that_is_evicted_after_its_last_call_fails(evicting, tmp_path):
+def stop_polling(site):
+    """Puts the chords' timers a day off, once a worker has subscribed to their changes."""
+    client, timers = site.client, f"{site.namespace}:timers"
+    wait_until(lambda: client.pubsub_numsub("__redis__:invalidate")[0][1])
+    client.eval(
+        "for _, timer in ipairs(redis.call('ZRANGE', KEYS[1], 0, -1)) do "
+        "redis.call('ZINCRBY', KEYS[1], 86400000, timer) end",
+        1,
+        timers,
+    )
+
+
+@pytest.mark.parametrize(("db", "conf"), [(0, {}), (3, PREFIXED)], ids=["plain", "prefixed, in another db"])
+def test_a_worker_hears_each_of_the_users_tasks_end(evicting, tmp_path, db, conf):
+    url = f"{evicting.url[:-1]}{db}"
+    client, files = redis.Redis.from_url(url), [tmp_path / "first", tmp_path / "second"]
+    first_worker, app = evicting.worker(runners=1), start_shop(evicting, url, **conf)
+    answer = outlasting_a_call(evicting, app, *files)
+    first_worker.stop()
+    wait_until(lambda: not evicting.client.pubsub_numsub("__redis__:invalidate")[0][1])
+    evicting.worker(runners=1)  # It has taken none of the chord's messages.
+    parts = app.backend.get_key_for_group(answer.parent.id, ".j")
+
+    stop_polling(evicting)
+    files[0].touch()
+    wait_until(lambda: client.ttl(parts) == -1)
+    evicting.evict()
+
+    stop_polling(evicting)
+    files[1].touch()
+    assert outcome_of(app, answer) == [["ok", "private"], *[["theirs", "waited"]] * 2]
+
+
+def test_chords_are_polled_where_redis_does_not_say_what_changes(evicting, tmp_path):
+    evicting.client.execute_command("ACL", "SETUSER", "default", "-client|tracking")
+    worker, app = evicting.worker(runners=1), start_shop(evicting, evicting.url)
+    answer = outlasting_a_call(evicting, app, tmp_path / "go")
+    wait_until(lambda: "so they are polled" in worker.log)
+    (tmp_path / "go").touch()
+    assert outcome_of(app, answer) == [["ok", "private"], ["theirs", "waited"]]
+
+
+def test_a_chord_that_is_evicted_while_no_worker_is_up_fails(evicting, tmp_path):
     worker, app = evicting.worker(runners=1), start_shop(evicting, evicting.url)
     answer = outlasting_a_call(evicting, app, tmp_path / "go")
     worker.stop()  # So that it can't take the expiry off in time.

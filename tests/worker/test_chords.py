@@ -155,13 +155,31 @@ def test_a_chord_whose_parts_are_evicted_and_begun_anew_between_two_checks_fails
     client.delete("unserved")
 
 
-def test_a_call_at_the_head_of_a_chain_keeps_the_chord_that_the_chain_is_in(fleet, shop, redis_server):
-    wrap = shop.tasks["shop.wrap"]
-    answer = celery.chord([fleet.signature(MIXED[0], app=shop) | wrap.s(), wrap.s()], wrap.s()).delay()
-    parts = f"celery-taskset-meta-{answer.parent.id}.j"
-    wait_until(lambda: redis_server.client.ttl(parts) == -1)
+@pytest.mark.parametrize(
+    "around",
+    [
+        lambda step, wrap: step | wrap.s(),
+        lambda step, wrap: celery.chord([step, wrap.s()], wrap.s()),
+        lambda step, wrap: celery.chord([step | wrap.s(), wrap.s()], wrap.s() | wrap.s()),
+        lambda step, wrap: step | celery.group(wrap.s(), wrap.s()) | wrap.s(),
+    ],
+    ids=["a chain", "a chord", "a chain in a chord", "a chain with a chord"],
+)
+def test_a_call_keeps_a_chord_that_waits_for_what_it_is_in(fleet, shop, redis_server, around):
+    wrap, client = shop.tasks["shop.wrap"], redis_server.client
+    answer = celery.chord([around(fleet.signature(MIXED[0], app=shop), wrap), wrap.s()], wrap.s()).delay()
+    wait_until(lambda: client.ttl(f"celery-taskset-meta-{answer.parent.id}.j") == -1)
     approve_the_refund(fleet)
-    assert answer.get(60)["value"][0]["value"]["content"] == "refunded 500"
+    assert "refunded 500" in str(answer.get(60))
+
+
+def test_a_size_that_is_overwritten_before_any_task_has_ended_is_no_loss(fleet, shop, redis_server):
+    answer = celery.chord([fleet.signature(MIXED[0], app=shop)], shop.tasks["shop.gather"].s()).delay()
+    client, key = redis_server.client, f"celery-taskset-meta-{answer.parent.id}"
+    wait_until(lambda: client.exists(f"{fleet.settings.namespace}:chord:{key}"))
+    client.set(f"{key}.s", 1, ex=86400)  # As a worker on Celery 5.6 does if it sends an inner group.
+    approve_the_refund(fleet)
+    assert answer.get(60) == GATHERED[:1]
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,8 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 from celery import Celery, signals
 from redis import exceptions
 
+from toolfleet_broker.celery.internals import CHORD_SIZE_SUFFIX
+
 _APP_HEADER = "toolfleet_app"
 
 _apps: WeakValueDictionary[int, Celery] = WeakValueDictionary()
@@ -34,7 +36,7 @@ def _take_off_expiry(headers: dict[str, Any], **_: Any) -> None:
         _last_call.set((group, headers[_APP_HEADER]))
     last_group, app_id = _last_call.get() or ("", 0)
     if group == last_group and (app := _apps.get(app_id)) and _evicts(app):
-        app.backend.client.persist(app.backend.get_key_for_group(group, ".s"))
+        app.backend.client.persist(app.backend.get_key_for_group(group, CHORD_SIZE_SUFFIX))
 
 
 def _evicts(app: Celery) -> bool:

@@ -18,6 +18,7 @@ from toolfleet_broker.ledger.followups import TaskRequest
 from toolfleet_broker.ledger.records import encode
 
 RESULT_KEY_PREFIX = "celery-task-meta-"
+CHORD_SIZE_SUFFIX = ".s"
 
 
 class Part(NamedTuple):
@@ -61,7 +62,7 @@ def encode_reply(request: TaskRequest, result: bytes) -> bytes:
 
 def chord_size_key(group: str) -> str:
     """Without the backend's prefix."""
-    return f"celery-taskset-meta-{group}.s"
+    return f"celery-taskset-meta-{group}{CHORD_SIZE_SUFFIX}"
 
 
 def encode_part(part: Part) -> bytes:

@@ -17,6 +17,7 @@ from celery.backends.redis import RedisBackend
 from kombu.transport import redis as kombu_redis
 from kombu.utils.json import dumps
 
+from toolfleet_broker.celery.internals import CHORD_SIZE_SUFFIX
 from toolfleet_broker.redis.address import Address
 from toolfleet_broker.redis.failures import Redirected
 from toolfleet_broker.redis.following import RETRY_SECONDS
@@ -154,7 +155,7 @@ class Backend(RedisBackend):  # type: ignore[misc]
 
     def set_chord_size(self, group_id: str, chord_size: int) -> None:
         # Celery before 5.7 would overwrite it with the size of a group that ends one of the header's chains.
-        if not self.client.exists(self.get_key_for_group(group_id, ".s")):
+        if not self.client.exists(self.get_key_for_group(group_id, CHORD_SIZE_SUFFIX)):
             super().set_chord_size(group_id, chord_size)
 
     def on_task_call(self, producer: Any, task_id: str) -> None:

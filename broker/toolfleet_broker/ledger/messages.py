@@ -65,7 +65,8 @@ class Handled(Record):
     """The batch that it brought."""
     has_own_key: bool = False
     """Whether the sender gave that batch its key, so that the task's id does not lead to it."""
-    chord: Chord | None = None
+    chords: Sequence[Chord] = ()
+    """Those that wait for the task."""
     sender: Text | None = None
     """What was found out about its sender, who may have gone when it is brought again."""
 
@@ -103,6 +104,12 @@ class Taken(Record):
     next_due: int | None = None
     any_revoked: bool = False
     unreadable: Sequence[str] = ()
+    chord_prefixes: Sequence[str] = ()
+    """Each starts the keys of one app's chords, if Redis can evict them."""
+
+
+class _CheckChords(Record):
+    keys: Sequence[str]
 
 
 class RevokedTask(Record):
@@ -243,6 +250,10 @@ class Messages:
 
         return await self._store.connection.once(send)
 
+    async def check_chords(self, keys: Sequence[str]) -> None:
+        """One try at what these chords' timers would do later."""
+        await self._store.once("messages/check_chords", _CheckChords(keys), Nothing)
+
     async def revoke(self, tasks: Sequence[RevokedTask], terminate: bool) -> None:
         request = _Revoke(tasks, terminate, ms(self._store.settings.key_retention), _MOST_REVOKED)
         await self._store.run_confirmed("messages/revoke", request, Confirmable)
@@ -280,8 +291,8 @@ class Messages:
             await publish()
 
     async def _require_room(self, batch: str, size: int) -> None:
-        memory = await Server(self._store).memory()
-        if memory.most and memory.used + _COPIES * size > _MOST_MEMORY * memory.most:
+        usage = await Server(self._store).usage()
+        if usage.most and usage.used + _COPIES * size > _MOST_MEMORY * usage.most:
             problem = (
                 f"what follows batch {batch} is a message of {size / 2**20:.1f} MiB, and waits until Redis "
                 "has room for it. Delete other batches, or raise maxmemory"

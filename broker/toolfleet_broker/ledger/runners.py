@@ -26,7 +26,7 @@ from toolfleet_broker.ledger.results import Result, read_chunks, read_log
 from toolfleet_broker.ledger.store import Confirmable, Store
 from toolfleet_broker.ledger.wire import Nothing, Record, Text, Texts
 from toolfleet_broker.ledger.witness import Testimony
-from toolfleet_broker.redis.facts import read_info
+from toolfleet_broker.redis.facts import read_usage
 from toolfleet_broker.settings import ms
 from toolfleet_registry.execution.gate import Grant
 
@@ -271,10 +271,9 @@ class Runners:
 
     async def fullness(self) -> float:
         """After a refusal: Redis's memory as a multiple of `maxmemory`, or 0 to try as usual."""
-        info = await self._store.connection.once(lambda ask: read_info(ask, "memory"))
-        used, refused = int(info.get("used_memory", 0)), self._was_refused
-        self._was_refused = False
-        if most := int(info.get("maxmemory", 0)):
+        used, most = await self._store.connection.once(read_usage)
+        refused, self._was_refused = self._was_refused, False
+        if most:
             return max(used / most, 1) if refused or used > most else 0
         # The server does not name its limit, so only a refusal shows that it is full.
         if not refused:

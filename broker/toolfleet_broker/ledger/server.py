@@ -6,7 +6,7 @@ from functools import partial
 from toolfleet_broker.ledger.greeting import ServerFacts, read_server_facts
 from toolfleet_broker.ledger.store import Store
 from toolfleet_broker.ledger.wire import Record
-from toolfleet_broker.redis.facts import read_info
+from toolfleet_broker.redis.facts import Usage, read_info, read_usage
 
 
 class LargeBatch(Record):
@@ -21,7 +21,7 @@ class _Largest(Record):
 
 
 class Memory(Record):
-    """In bytes. `most` is `maxmemory`, and 0 where there is none or the server won't say."""
+    """The server's `Usage`, and the batches that take most of it."""
 
     used: int
     most: int
@@ -59,12 +59,13 @@ class Server:
         """INFO's fields. Empty where the command is refused."""
         return await self._connection.patiently(partial(self._connection.once, read_info))
 
+    async def usage(self) -> Usage:
+        return await self._connection.patiently(partial(self._connection.once, read_usage))
+
     async def memory(self) -> Memory:
-        info = await self._connection.patiently(
-            partial(self._connection.once, lambda ask: read_info(ask, "memory"))
-        )
+        usage = await self.usage()
         largest = await self._store.run("server/largest", _Largest(most=5), _Largest)
-        return Memory(int(info.get("used_memory", 0)), int(info.get("maxmemory", 0)), largest.batches)
+        return Memory(usage.used, usage.most, largest.batches)
 
     async def consult_sentinels(self) -> None:
         """One try. Their word lets the fleet go on without a replica for a few seconds more."""

@@ -14,7 +14,7 @@ from msgspec import json
 from msgspec.structs import replace
 from redis import exceptions
 
-from toolfleet_broker.celery.app_settings import source_of
+from toolfleet_broker.celery.app_settings import signatures_in, source_of
 from toolfleet_broker.errors import FleetFull, FleetUnavailable
 from toolfleet_broker.ledger import Ledger
 from toolfleet_broker.ledger.followups import AppSettings
@@ -22,6 +22,7 @@ from toolfleet_broker.ledger.messages import Chord, Handled, Incoming, ListKey, 
 from toolfleet_broker.ledger.records import encode
 from toolfleet_broker.ledger.wire import Text
 from toolfleet_broker.settings import Settings, ms
+from toolfleet_worker.celery.chord_watch import ChordWatch
 from toolfleet_worker.celery.senders import LOOK_AGAIN_SECONDS, Sender, Senders
 from toolfleet_worker.celery.task_batches import TaskBatches
 from toolfleet_worker.celery.task_messages import Task, read_task
@@ -41,7 +42,7 @@ class Intake:
     def __init__(self, settings: Settings) -> None:
         self._settings, self._ledger = settings, Ledger(settings)
         self._batches, self._senders = TaskBatches(settings), Senders(self._ledger, self._warn_once)
-        self._arrivals = _Arrivals(settings)
+        self._arrivals, self._chord_watch = _Arrivals(settings), ChordWatch(self._ledger, self._warn_once)
         self._handled: list[Handled] = []
         self._sources: list[Source] = []
         self._sources_until = 0.0
@@ -62,6 +63,7 @@ class Intake:
                     await asyncio.sleep(0.25)
         finally:
             await self._arrivals.close()
+            await self._chord_watch.close()
             if self._handled:
                 with suppress(*_PASSING):
                     await self._ledger.messages.acknowledge(self._handled)
@@ -78,6 +80,7 @@ class Intake:
         taken = await self._ledger.messages.take(await self._own_sources(), self._handled)
         self._handled = []
         self._arrivals.watch(taken.lists)
+        self._chord_watch.watch(taken.chord_prefixes)
         for key in taken.unreadable:
             self._warn_once(f"Redis does not let this worker take Celery's messages from {key!r}")
         if not taken.messages:
@@ -116,11 +119,11 @@ class Intake:
                 handled = replace(handled, again_at=taken.now + ms(LOOK_AGAIN_SECONDS))
             elif task.eta > taken.now and not is_revoked:
                 found = None if task.signed else Text(encode(sender))
-                handled = replace(handled, again_at=task.eta, sender=found, chord=self._chord(task, sender))
+                handled = replace(handled, again_at=task.eta, sender=found, chords=self._chords(task, sender))
             else:
                 batch = await self._batches.store(task, sender, is_revoked or 0 < task.expires <= taken.now)
-                has_own_key, chord = bool(task.options.get("key")), self._chord(task, sender)
-                handled = replace(handled, batch=batch, has_own_key=has_own_key, chord=chord)
+                has_own_key, chords = bool(task.options.get("key")), self._chords(task, sender)
+                handled = replace(handled, batch=batch, has_own_key=has_own_key, chords=chords)
         except _PASSING:
             handled = replace(handled, again_at=taken.now + 1000)
         except Exception:
@@ -133,12 +136,16 @@ class Intake:
             return json.decode(message.sender.data, type=Sender)
         return await self._senders.of(task, message.origin)
 
-    def _chord(self, task: Task, sender: Sender) -> Chord | None:
-        """The chord that waits for the task, or for the end of its chain."""
+    def _chords(self, task: Task, sender: Sender) -> list[Chord]:
+        """Those that wait for the task itself, or for what follows it: its chain, or its chord's body."""
         request = task.request
-        if request.chain and isinstance(last := request.chain[0].get("options"), dict) and last.get("chord"):
-            request = replace(request, chord=last["chord"], group=last.get("group_id"))
-        return chord_of(self._settings, sender.app, sender.others, request)
+        later = [each["options"] for each in signatures_in([request.chord, request.chain])]
+        groups = [each.get("group_id") for each in later if isinstance(each, dict) and each.get("chord")]
+        groups += [request.group] if request.chord else []
+        named = {group for group in groups if isinstance(group, str)}
+        return [
+            chord for group in named if (chord := chord_of(self._settings, sender.app, sender.others, group))
+        ]
 
 
 class _Arrivals:

@@ -52,15 +52,13 @@ _WITHHELD = (
 )
 
 
-def chord_of(
-    settings: Settings, described: AppSettings, others: Recipients, request: TaskRequest
-) -> Chord | None:
-    """The chord in whose header the task is, if the fleet's Redis has its keys."""
-    if not (request.chord and request.group) or others.app_names:
+def chord_of(settings: Settings, described: AppSettings, others: Recipients, group: str) -> Chord | None:
+    """The chord whose header is this group, if the fleet's Redis has its keys."""
+    if others.app_names:
         return None
     expires, own_db = described.chord_expires, client_for(settings).ledger.address.db
     return Chord(
-        key=app_at(settings, described).backend.get_key_for_group(request.group).decode(),
+        key=app_at(settings, described).backend.get_key_for_group(group).decode(),
         db=described.backend.get("db", own_db),
         own_db=own_db,
         every=ms(min((expires or DAY) / 3, _LONGEST_WITH_EXPIRY)),
@@ -83,7 +81,10 @@ async def answer_task(
     is_first_run = not is_resumed(followup_id)
     if is_first_run and not request.ignore_result:
         answer.result, answer.reply = _results(settings, task, request, ending)
-    if chord := chord_of(settings, task.app, task.others, request):
+    chord = (
+        chord_of(settings, task.app, task.others, request.group) if request.chord and request.group else None
+    )
+    if chord:
         score: Any = "+inf" if request.group_index is None else request.group_index
         answer.part = ChordPart(chord, Text(encode_part(ending)), score)
     answered = await ledger.messages.answer(answer)

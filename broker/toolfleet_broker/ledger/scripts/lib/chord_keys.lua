@@ -9,6 +9,7 @@
 --   is_lost       whether any of that has gone
 local steps = require('steps')
 local databases = require('databases')
+local info = require('info')
 
 local chord_keys = {}
 
@@ -22,6 +23,11 @@ local function within(chord, work)
   return databases.within(chord.db, chord.own_db, work)
 end
 
+-- What starts the keys of all the chords of this one's app.
+function chord_keys.prefix(chord)
+  return string.match(chord.key, '^.-celery%-taskset%-meta%-')
+end
+
 function chord_keys.nothing_seen()
   return {parts = 0, calls = 0, has = {}}
 end
@@ -31,8 +37,8 @@ local function lacks_parts(key, seen, parts)
   -- Celery 5.7 keeps a set of the user's tasks that it has counted.
   if parts < math.max(seen.parts, seen.calls + redis.call('SCARD', key .. COUNTED)) then return true end
   if seen.score and redis.call('ZCOUNT', key .. PARTS, seen.score, seen.score) == 0 then return true end
-  -- Only a task that has added its part gives the size an expiry again.
-  return parts == 0 and seen.has.size and redis.call('TTL', key .. SIZE) >= 0
+  -- A task that adds its part gives the size an expiry again. But so does an overwriting of the size.
+  return parts == 0 and seen.has.size and redis.call('TTL', key .. SIZE) >= 0 and info.has_ever_evicted()
 end
 
 -- Celery before 5.7 overwrites the size with that of a group that ends one of the header's chains.

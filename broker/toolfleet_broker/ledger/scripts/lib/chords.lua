@@ -3,11 +3,14 @@
 --
 -- Keys that were evicted look like those of a chord that the user's worker has completed. So where Redis can
 -- evict, one call is the chord's *closer*: it is counted last, and nobody else can complete the chord.
+-- Workers there also check a chord whenever one of the user's tasks ends; see the worker's chord_watch.py.
 local steps = require('steps')
 local hashes = require('hashes')
 local batches = require('batches')
 local chord_keys = require('chord_keys')
 local followups = require('followups')
+local info = require('info')
+local tasks = require('tasks')
 local timers = require('timers')
 
 local chords = {}
@@ -40,8 +43,14 @@ local function save_note(step, note, from)
   timers.set_expiry(step, 'chord', note.chord.key, note.ends)
 end
 
+local function new_note(chord)
+  local can_lose = chord.expires > 0 and info.field(info.section('memory'), 'maxmemory_policy') ~= 'noeviction'
+  if can_lose then redis.call('SADD', tasks.CHORD_PREFIXES, chord_keys.prefix(chord)) end
+  return {ends = 0, seen = chord_keys.nothing_seen(), can_lose = can_lose}
+end
+
 local function inspect(chord)
-  local note = load_note(chord.key) or {ends = 0, seen = chord_keys.nothing_seen()}
+  local note = load_note(chord.key) or new_note(chord)
   note.chord = chord
   chord_keys.inspect(chord, note.seen)
   return note
@@ -53,9 +62,7 @@ end
 
 -- Keeps the chord's keys for a task that is counted at the time `from` or later.
 function chords.keep(step, chord, from)
-  local note = inspect(chord)
-  local seen = note.seen
-  if seen.parts > 0 or seen.has.size or seen.has.nesting or seen.is_lost then save_note(step, note, from) end
+  if not chord_keys.is_done(chord) then save_note(step, inspect(chord), from) end
 end
 
 local function held_by(stored)
@@ -94,28 +101,17 @@ function chords.release(batch)
   timers.clear('keepalive', batch.id)
 end
 
--- Whether a section of INFO has the line, or nil where Redis won't say.
-local function info_has(section, line)
-  local info = redis.pcall('INFO', section)
-  return type(info) == 'string' and string.find(info, '\n' .. line) ~= nil or nil
-end
-
 local function lacks_one_part(seen)
   return seen.total and seen.parts + 1 >= seen.total
 end
 
-local function needs_closer(note)
-  if note.closer or lacks_one_part(note.seen) then return false end
-  if note.can_lose == nil then
-    note.can_lose = note.chord.expires > 0 and not info_has('memory', 'maxmemory_policy:noeviction')
-  end
-  return note.can_lose
-end
-
 -- Resumes the closer if it can end the chord now. Otherwise sets its next check.
 local function attend_to_closer(step, note)
-  local chord, closer = note.chord, note.closer
-  if not (note.seen.is_lost or lacks_one_part(note.seen)) then
+  local chord, closer, seen = note.chord, note.closer, note.seen
+  -- Celery stores the size as it sends the header's last task. One that does not come was evicted unseen.
+  local is_size_overdue = not seen.total and step.now - note.counted_at >= chord.every
+  if is_size_overdue and info.has_ever_evicted() then seen.is_lost = true end
+  if not (seen.is_lost or lacks_one_part(seen)) then
     return timers.set('closer', chord.key, time_to_check(step, CLOSING, note.counted_at, chord))
   end
   note.closer = nil
@@ -123,17 +119,14 @@ local function attend_to_closer(step, note)
   followups.resume(step, closer.batch, closer.id)
 end
 
-function chords.check_for_closer(step, key)
+-- Takes the expiry off a chord that the fleet keeps, and attends to its closer.
+function chords.check(step, key)
   local note = load_note(key)
-  if not (note and note.closer) then return end
-  local seen, parts_before = note.seen, note.seen.parts
-  chord_keys.inspect(note.chord, seen)
-  -- Celery stores the size as it sends the header's last task. One that does not come was evicted unseen.
-  if not seen.total and step.now - note.counted_at >= note.chord.every and info_has('stats', 'evicted_keys:[1-9]') then
-    seen.is_lost = true
-  end
-  attend_to_closer(step, note)
-  save_note(step, note, seen.parts > parts_before and step.now)
+  if not note then return end
+  local parts_before = note.seen.parts
+  chord_keys.inspect(note.chord, note.seen)
+  if note.closer then attend_to_closer(step, note) end
+  save_note(step, note, note.seen.parts > parts_before and step.now)
 end
 
 -- Nothing has happened for so long that Celery would have let the keys expire. A task's part may have been evicted
@@ -160,7 +153,7 @@ function chords.count(step, part, followup)
   local note, outcome = inspect(part.chord), 'counted'
   if note.seen.is_lost then
     outcome, note.has_failed = note.has_failed and 'counted' or 'lost', true
-  elseif needs_closer(note) then
+  elseif note.can_lose and not (note.closer or lacks_one_part(note.seen)) then
     note.closer = followup
     followups.postpone(followup.batch)
   elseif chord_keys.add_part(part, note.seen) then

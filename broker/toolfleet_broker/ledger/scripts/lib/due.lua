@@ -14,7 +14,7 @@ local function timer_actions()
     orphan = require('cancelling').cancel_orphan,
     sweep = require('cancelling').sweep,
     keepalive = require('chords').keep_alive,
-    closer = require('chords').check_for_closer,
+    closer = require('chords').check,
     approval = require('approvals').on_timer,
     repeats = require('unique').requeue_repeats,
     inquiry = require('doubt').end_inquiry,

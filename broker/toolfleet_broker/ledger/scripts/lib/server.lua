@@ -61,9 +61,10 @@ end
 
 -- How many replicas answer, or nil if the server won't say.
 function server.count_replicas()
-  local info = redis.call('HEXISTS', server.KEY, 'can_wait') == 1 and redis.pcall('INFO', 'replication')
-  if type(info) ~= 'string' then return nil end
-  return (select(2, string.gsub(info, 'state=online,offset=%d+,lag=[01][,\r]', '')))
+  if redis.call('HEXISTS', server.KEY, 'can_wait') == 0 then return nil end
+  local replication = require('info').section('replication')
+  if replication == '' then return nil end
+  return (select(2, string.gsub(replication, 'state=online,offset=%d+,lag=[01][,\r]', '')))
 end
 
 -- Only `answering` replicas answer. Returns whether going on with those needs the sentinels' word.

@@ -11,6 +11,8 @@ tasks.MESSAGES, tasks.DUE = steps.PREFIX .. 'messages', steps.PREFIX .. 'message
 tasks.DELAYED = steps.PREFIX .. 'messages-delayed'
 -- The Celery apps that workers know, by name, each with its `Source`.
 tasks.APPS = steps.PREFIX .. 'celery-apps'
+-- What starts the keys of each app's chords, if Redis can evict them.
+tasks.CHORD_PREFIXES = steps.PREFIX .. 'celery-prefixes'
 -- Task ids, by the time of their revocation.
 tasks.REVOKED = steps.PREFIX .. 'revoked'
 -- The batch of each task that gave its own key. Any other task's batch has a key made from the task's id.

@@ -6,6 +6,7 @@
 local steps = require('steps')
 local batches = require('batches')
 local databases = require('databases')
+local info = require('info')
 
 local SMALL_BYTES = 8192
 
@@ -16,10 +17,9 @@ local function is_large(messages)
 end
 
 local function is_full()
-  local info = redis.pcall('INFO', 'memory')
-  if type(info) ~= 'string' then return false end
-  local most = tonumber(string.match(info, '\nmaxmemory:(%d+)') or 0)
-  return most > 0 and tonumber(string.match(info, '\nused_memory:(%d+)')) > most
+  local memory = info.section('memory')
+  local most = info.number(memory, 'maxmemory')
+  return most > 0 and info.number(memory, 'used_memory') > most
 end
 
 local function has_unread(request)

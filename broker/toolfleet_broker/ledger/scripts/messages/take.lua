@@ -3,7 +3,8 @@
 -- again if that takes too long, so that no crash loses one.
 -- In:  sources (each a `Source` of messages.py; none to take nothing), own_db, lease, handled (each a `Handled`).
 -- Out: now, messages (each an `Incoming`), lists (to wait on), `more` if others may wait,
---      next_due (when one is to come again), any_revoked, unreadable (the keys of such sources).
+--      next_due (when one is to come again), any_revoked, unreadable (the keys of such sources),
+--      chord_prefixes (to watch).
 local steps = require('steps')
 local hashes = require('hashes')
 local batches = require('batches')
@@ -17,7 +18,7 @@ local LAST_PRIORITY = 9
 local function attach_to_batch(step, handled)
   local batch = batches.load(handled.batch)
   if not batch or batch.expires then return end -- The task has been answered already.
-  if handled.chord then require('chords').hold(step, batch, handled.chord) end
+  for _, chord in ipairs(handled.chords or {}) do require('chords').hold(step, batch, chord) end
   if handled.has_own_key then tasks.remember(batch, handled.task) end
   -- It may have been revoked while its batch was on the way.
   if redis.call('ZSCORE', tasks.REVOKED, handled.task) then tasks.cancel(step, batch, false) end
@@ -31,7 +32,7 @@ local function note_handled(step, handled)
     if changed == 1 and handled.sender then
       redis.call('HSET', tasks.MESSAGES, 'sender:' .. number, steps.text(handled.sender))
     end
-    if handled.chord then require('chords').keep(step, handled.chord, handled.again_at) end
+    for _, chord in ipairs(handled.chords or {}) do require('chords').keep(step, chord, handled.again_at) end
     return
   end
   redis.call('HDEL', tasks.MESSAGES, number, 'origin:' .. number, 'sender:' .. number)
@@ -110,5 +111,6 @@ return steps.write(function(step, request)
     now = step.stamp, messages = taken.messages, lists = taken.lists, more = not has_room(taken),
     next_due = redis.call('ZRANGE', tasks.DUE, 0, 0, 'WITHSCORES')[2],
     unreadable = unreadable, any_revoked = redis.call('EXISTS', tasks.REVOKED) == 1,
+    chord_prefixes = redis.call('SMEMBERS', tasks.CHORD_PREFIXES),
   }
 end)
