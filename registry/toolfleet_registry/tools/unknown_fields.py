@@ -10,7 +10,6 @@ from toolfleet_registry.tools.conversion import Path
 from toolfleet_registry.tools.schema_parts import subschemas
 
 _RECORDS = ("model-fields", "dataclass-args")
-_READS_FIRST = ("function-before", "function-wrap")
 
 Names = Mapping[str, str | None]
 """Each name that a class reads, and the attribute that gets its whole value, if one does."""
@@ -18,13 +17,9 @@ Names = Mapping[str, str | None]
 
 def names_by_class(core_schema: Any) -> dict[type, Names]:
     """For each class in the schema that has no `extra` setting."""
-    parts = list(subschemas(core_schema))
-    before = (inner for part in parts if _reads_first(part) for inner in subschemas(part))
-    if any(part.get("type") in (*_RECORDS, "definition-ref") for part in before):
-        return {}
     return {
         part["cls"]: dict(_names(part))
-        for part in parts
+        for part in subschemas(core_schema)
         if part.get("type") in ("model", "dataclass")
         and "cls" in part
         and not (part.get("root_model") or part.get("custom_init"))
@@ -47,14 +42,6 @@ def dropped(given: Any, validated: Any, classes: Mapping[type, Names], path: Pat
                 yield (*path, name)
             elif type(item) in (dict, list):
                 yield from dropped(item, _member(validated, name, names), classes, (*path, name))
-
-
-def _reads_first(part: dict[str, Any]) -> bool:
-    """Whether it is a user's validator that gets the JSON before a model does, and may read any name."""
-    if part.get("type") not in _READS_FIRST or not isinstance(part.get("function"), dict):
-        return False
-    function = part["function"]["function"]
-    return not getattr(getattr(function, "func", function), "__module__", "").startswith("pydantic.")
 
 
 def _member(validated: Any, name: str, names: Names | None) -> Any:

@@ -13,6 +13,7 @@ from pydantic_core import ValidationError
 from toolfleet_registry.errors import InvalidCall
 from toolfleet_registry.providers.argument_names import argument_stand_ins, restore_names
 from toolfleet_registry.tools.conversion import Path, convert
+from toolfleet_registry.tools.early_readers import EarlyReaders
 from toolfleet_registry.tools.schema_parts import DATE_FORMATS, choices_of, compiled, is_decimal, subschemas
 from toolfleet_registry.tools.unknown_fields import dropped, names_by_class
 
@@ -67,6 +68,7 @@ class ModelValidator:
     def __init__(self, validate_json: Callable[..., Any], schema: dict[str, Any], core_schema: Any) -> None:
         self._validate_json = validate_json
         self._lenient_classes = names_by_class(core_schema)
+        self._early_readers = EarlyReaders(core_schema)
         self._schema = schema
         self._stand_ins = argument_stand_ins(schema)
         self._needs_a_look = _what_strict_mode_misses(schema, self._stand_ins)
@@ -111,7 +113,7 @@ class ModelValidator:
         return validated
 
     def _refuse_dropped(self, given: Any, validated: Any) -> None:
-        if paths := list(dropped(given, validated, self._lenient_classes)):
+        if paths := self._early_readers.unread(dropped(given, validated, self._lenient_classes), given):
             raise invalid_arguments((path, "unknown argument") for path in paths)
 
     def _validate_leniently(self, encoded: bytes) -> Any:
