@@ -171,10 +171,9 @@ def _collection(value: Any, most_bytes: int) -> Any:
         return value.to_dict()
     if not isinstance(value, Iterable):
         return NotImplemented
-    is_file = all(callable(getattr(value, name, None)) for name in ("read", "writable", "seekable"))
-    return (
-        _file(value, most_bytes + 1) if is_file else Items(value)
-    )  # Such as an upload, or a temporary file.
+    if all(callable(getattr(value, name, None)) for name in ("read", "writable", "seekable")):
+        return _file(value, most_bytes + 1)  # Such as an upload, or a temporary file.
+    return Items(value)
 
 
 def _array(array: Any) -> Any:

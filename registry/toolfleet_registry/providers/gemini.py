@@ -31,13 +31,12 @@ _STREAMING_FIELDS = _spellings("will_continue partial_args")
 _SIGNATURE_FIELDS = _spellings("thought_signature")
 
 
-def fragment(call: Fields) -> str | None:
-    """Also for a call without its part, as a response's `function_calls` has it."""
+def _fragment(call: Fields) -> str | None:
     return cut_off("it is one piece of a stream") if any(map(call.get, _STREAMING_FIELDS)) else None
 
 
-def is_filler(part: Fields) -> bool:
-    """A stream ends with an empty text or a signature, which does not show that a call was finished."""
+def _is_filler(part: Fields) -> bool:
+    """A stream ends with an empty text or a signature."""
     is_signature = {name for name, value in part.items() if value} in ({name} for name in _SIGNATURE_FIELDS)
     return is_signature or part.get("text") == ""
 
@@ -48,7 +47,7 @@ def _stopped_early(candidate: Fields) -> bool:
     return has_reason and bool(field(candidate.get("content"), "parts"))
 
 
-CALLS = tuple(CallShape(under=name, problem=fragment) for name in _CALL_FIELDS)
+CALLS = tuple(CallShape(under=name, problem=_fragment) for name in _CALL_FIELDS)
 REPLY = ReplyShape(
     holders=("candidates", "parts", "content"),
     alternatives=("candidates",),
@@ -63,6 +62,8 @@ REPLY = ReplyShape(
     stop_fields=_STOP_FIELDS,
     finished=("stop", "finish_reason_unspecified"),
     guesses=(_stopped_early,),
+    fillers=(_is_filler,),
+    bare_problems=(_fragment,),  # A response's `function_calls` has such calls.
     cut_off=("max_tokens", "continuation", "other"),
     withdrawn=(
         *("safety", "recitation", "language", "blocklist", "prohibited_content", "spii", "model_armor"),

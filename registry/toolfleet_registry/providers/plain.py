@@ -1,9 +1,8 @@
 """The shape that belongs to no provider: `{"id": ..., "name": ..., "arguments": ...}`."""
 
-from toolfleet_registry.providers import gemini
 from toolfleet_registry.providers.shapes import CallShape, ReplyShape
 
-CALL = CallShape(problem=gemini.fragment)
+CALL = CallShape()
 CALLS = (CALL,)
 REPLY = ReplyShape(holders=("calls",), marks=("role",))
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from toolfleet_registry.providers import anthropic, gemini, langchain, openai_chat, responses
+from toolfleet_registry.providers import anthropic, langchain, openai_chat, responses
 from toolfleet_registry.providers.shapes import Fields, cut_off, field
 from toolfleet_registry.providers.tables import REPLY, fields_of, is_other_part, shape_of
 
@@ -104,13 +104,15 @@ def _marked(calls: list[Any], items: list[Any], stop: str) -> list[Any]:
         return [
             Unfit(call, f"the reply was cut off or refused ({stop}), so it was not run") for call in calls
         ]
-    last = next(
-        (it for it in reversed(items) if it is calls[-1] or not gemini.is_filler(fields_of(it))), None
-    )
+    last = next((it for it in reversed(items) if it is calls[-1] or not _is_filler(it)), None)
     if calls[-1] is last and field(last, "status") != "completed":
         problem = cut_off(f"the reply stopped at {stop}")
         calls[-1] = Unconfirmed(last) if stop == _OPEN else Unfit(last, problem)
     return calls
+
+
+def _is_filler(item: Any) -> bool:
+    return any(test(fields_of(item)) for test in REPLY.fillers)
 
 
 def _stop_reason(reply: Fields) -> str | None:

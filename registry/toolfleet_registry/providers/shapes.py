@@ -54,6 +54,10 @@ class ReplyShape(msgspec.Struct, frozen=True, kw_only=True):
     """Tests for a reply that owes a stop reason, and may have made an object of unfinished JSON."""
     streams_text: tuple[Callable[[Fields], bool], ...] = ()
     """Tests for a reply that owes a stop reason, and keeps the arguments as the text that has come so far."""
+    fillers: tuple[Callable[[Fields], bool], ...] = ()
+    """Tests for an item after a call which does not show that the call was finished."""
+    bare_problems: tuple[Callable[[Fields], str | None], ...] = ()
+    """As `CallShape.problem`, for a call that the SDK took out of its item, and so looks like a plain one."""
 
 
 def cut_off(reason: str) -> str:

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from msgspec.structs import replace
+
 from toolfleet_registry.providers import anthropic, bedrock, gemini, langchain, openai_chat, plain, responses
 from toolfleet_registry.providers.shapes import CallShape, Fields, ReplyShape, field
 
@@ -37,6 +39,16 @@ _ATTRIBUTES = sorted(
 _ABSENT = object()
 
 
+def _bare_problem(call: Fields) -> str | None:
+    for find in REPLY.bare_problems:
+        if problem := find(call):
+            return problem
+    return None
+
+
+_BARE = replace(plain.CALL, problem=_bare_problem)
+
+
 def fields_of(source: Any) -> Fields:
     """A mapping as it is, or an object's attributes."""
     if type(source) is dict or isinstance(source, Mapping):
@@ -57,7 +69,7 @@ def shape_of(item: Fields) -> CallShape | None:
     if item.get("role") is not None:
         return None
     if item.get("name") is not None:
-        return plain.CALL
+        return _BARE
     for under, shape in _WRAPPED.items():
         if inside := item.get(under):
             return None if shape.server_type and field(inside, "type") == shape.server_type else shape
