@@ -1,7 +1,7 @@
 """Checks a stock chord as soon as one of the user's own tasks in its header has ended.
 
 That task has just given the chord's keys an expiry, and so let Redis evict them. It may also be the one that
-the chord's closer waits for. The ledger's timers make the same check, later, so a missed change is no loss.
+the chord's closer waits for. The ledger's timers make the same check, later, in case one is missed.
 """
 
 import asyncio
@@ -17,6 +17,7 @@ from toolfleet_broker.redis.failures import Refused
 from toolfleet_broker.redis.tracking import track
 
 _RETRY_SECONDS = 0.25
+_ASK_AGAIN_SECONDS = 60
 _GATHER_SECONDS = 0.005
 """After a check, so that tasks that end in a crowd share the next."""
 _MOST_CHORDS = 50
@@ -47,10 +48,10 @@ class ChordWatch:
                 await track(address, prefix, self._hear)
             except (exceptions.RedisError, OSError) as error:
                 failure = address.explain(error)
-                if isinstance(failure, Refused) or not isinstance(failure, FleetUnavailable):
+                is_outage = isinstance(failure, FleetUnavailable) and not isinstance(failure, Refused)
+                if not is_outage:
                     self._warn(f"Redis won't say when a chord's keys change, so they are polled: {error}")
-                    return
-                await asyncio.sleep(_RETRY_SECONDS)
+                await asyncio.sleep(_RETRY_SECONDS if is_outage else _ASK_AGAIN_SECONDS)
 
     def _hear(self, key: str) -> None:
         # Of a chord's keys, this is one that each of the user's tasks touches, and the fleet's calls don't.
