@@ -2,12 +2,14 @@
 
 import celery
 import pytest
+from celery.app.task import Context
 from celery.exceptions import ChordError
 
+from tests.leaks import leaked_keys
 from tests.processes import RedisServer, wait_until
 from tests.shop_celery import make_app
 from tests.tools import call
-from tests.worker.shops import PREFIXED, shared_shop, start_shop, start_worker_that_knows
+from tests.worker.shops import PREFIXED, revoke, shared_shop, start_shop, start_worker_that_knows
 
 MIXED = [
     call("refund", order_id="A", amount=500),
@@ -171,6 +173,22 @@ def test_a_call_keeps_a_chord_that_waits_for_what_it_is_in(fleet, shop, redis_se
     wait_until(lambda: client.ttl(f"celery-taskset-meta-{answer.parent.id}.j") == -1)
     approve_the_refund(fleet)
     assert "refunded 500" in str(answer.get(60))
+
+
+def test_a_call_in_a_countdown_keeps_what_the_users_tasks_add_meanwhile(site, redis_server):
+    site.worker(runners=1)
+    client = redis_server.client
+    with make_app(site.url, site.namespace + "-bodies", result_expires=15) as app:
+        later = site.fleet().signature(call("echo"), app=app).set(countdown=3600, task_id="later")
+        body = app.tasks["shop.gather"].s()
+        group = celery.chord([later, app.tasks["shop.wrap"].s()], body).delay().parent.id
+        wait_until(lambda: client.exists(f"{site.namespace}:chord:celery-taskset-meta-{group}"))
+        request = Context(id="theirs", group=group, group_index=1, chord=body)
+        app.backend.on_chord_part_return(request, "SUCCESS", None)
+        wait_until(lambda: client.ttl(f"celery-taskset-meta-{group}.j") == -1)
+    revoke(site, "later")
+    wait_until(lambda: client.llen(app.conf.task_default_queue) == 2)  # The user's task, and the body.
+    wait_until(lambda: not leaked_keys(client, site.namespace))
 
 
 def test_a_size_that_is_overwritten_before_any_task_has_ended_is_no_loss(fleet, shop, redis_server):

@@ -147,6 +147,13 @@ def signatures_in(value: Any) -> Iterator[dict[str, Any]]:
             yield from signatures_in(item)
 
 
+def chord_groups_in(value: Any) -> set[str]:
+    """The group id of each chord's header that a signature in `value` is counted in."""
+    options = (each["options"] for each in signatures_in(value))
+    groups = (each.get("group_id") for each in options if isinstance(each, dict) and each.get("chord"))
+    return {group for group in groups if isinstance(group, str)}
+
+
 def source_of(settings: Settings, described: AppSettings) -> Source:
     """Where the app's messages for the fleet's queue land. It may block, as `Address.clustered` does."""
     options = app_at(settings, AppSettings(described.broker)).conf.broker_transport_options

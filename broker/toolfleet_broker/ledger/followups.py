@@ -80,6 +80,11 @@ class TaskRequest(Struct, frozen=True):
     callbacks: list[dict[str, Any]] | None = None
     errbacks: list[dict[str, Any]] | None = None
 
+    @property
+    def chord_group(self) -> str | None:
+        """Its group, if that is a chord's header."""
+        return self.group if self.chord else None
+
 
 class Webhook(_Followup, tag="webhook"):
     """Posts the batch's results or, with `approval`, that approval."""

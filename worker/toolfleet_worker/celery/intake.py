@@ -14,7 +14,7 @@ from msgspec import json
 from msgspec.structs import replace
 from redis import exceptions
 
-from toolfleet_broker.celery.app_settings import signatures_in, source_of
+from toolfleet_broker.celery.app_settings import chord_groups_in, source_of
 from toolfleet_broker.errors import FleetFull, FleetUnavailable
 from toolfleet_broker.ledger import Ledger
 from toolfleet_broker.ledger.followups import AppSettings
@@ -119,7 +119,10 @@ class Intake:
                 handled = replace(handled, again_at=taken.now + ms(LOOK_AGAIN_SECONDS))
             elif task.eta > taken.now and not is_revoked:
                 found = None if task.signed else Text(encode(sender))
-                handled = replace(handled, again_at=task.eta, sender=found, chords=self._chords(task, sender))
+                # It comes again early for its chords, whose keys the user's tasks give an expiry.
+                chords = self._chords(task, sender)
+                again_at = min([task.eta, *(taken.now + chord.every for chord in chords)])
+                handled = replace(handled, again_at=again_at, sender=found, chords=chords)
             else:
                 batch = await self._batches.store(task, sender, is_revoked or 0 < task.expires <= taken.now)
                 has_own_key, chords = bool(task.options.get("key")), self._chords(task, sender)
@@ -139,13 +142,9 @@ class Intake:
     def _chords(self, task: Task, sender: Sender) -> list[Chord]:
         """Those that wait for the task itself, or for what follows it: its chain, or its chord's body."""
         request = task.request
-        later = [each["options"] for each in signatures_in([request.chord, request.chain])]
-        groups = [each.get("group_id") for each in later if isinstance(each, dict) and each.get("chord")]
-        groups += [request.group] if request.chord else []
-        named = {group for group in groups if isinstance(group, str)}
-        return [
-            chord for group in named if (chord := chord_of(self._settings, sender.app, sender.others, group))
-        ]
+        groups = chord_groups_in([request.chord, request.chain]) | {request.chord_group}
+        chords = (chord_of(self._settings, sender.app, sender.others, group) for group in groups)
+        return [chord for chord in chords if chord]
 
 
 class _Arrivals:

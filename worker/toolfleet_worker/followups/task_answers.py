@@ -52,9 +52,11 @@ _WITHHELD = (
 )
 
 
-def chord_of(settings: Settings, described: AppSettings, others: Recipients, group: str) -> Chord | None:
+def chord_of(
+    settings: Settings, described: AppSettings, others: Recipients, group: str | None
+) -> Chord | None:
     """The chord whose header is this group, if the fleet's Redis has its keys."""
-    if others.app_names:
+    if not group or others.app_names:
         return None
     expires, own_db = described.chord_expires, client_for(settings).ledger.address.db
     return Chord(
@@ -81,10 +83,7 @@ async def answer_task(
     is_first_run = not is_resumed(followup_id)
     if is_first_run and not request.ignore_result:
         answer.result, answer.reply = _results(settings, task, request, ending)
-    chord = (
-        chord_of(settings, task.app, task.others, request.group) if request.chord and request.group else None
-    )
-    if chord:
+    if chord := chord_of(settings, task.app, task.others, request.chord_group):
         score: Any = "+inf" if request.group_index is None else request.group_index
         answer.part = ChordPart(chord, Text(encode_part(ending)), score)
     answered = await ledger.messages.answer(answer)
