@@ -1,23 +1,25 @@
 """Finds what a call did to its copy of the state."""
 
+import pickle
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import compress, count
 from operator import is_not
 from typing import Any, Literal, NamedTuple
 
-from toolfleet_registry.state.copies import MISSING, DictCopy, ListCopy
+from toolfleet_registry.state.copies import DICTS, LISTS, MERGED, MISSING, OTHER_DICTS, DictCopy, dict_like
 
 Path = tuple[Any, ...]
 """Keys of dicts, and `[position]` for an item of a list as the batch was given it."""
 
-_DICTS = (dict, DictCopy)
-_LISTS = (list, ListCopy)
-
 
 class Edit(NamedTuple):
-    """One change. `ensure` gives a place its starting value, unless an earlier call has."""
+    """One change. `ensure` gives a place its starting value, unless an earlier call has.
 
-    action: Literal["set", "remove", "append", "ensure"]
+    `append` takes a list's new items, and `add` and `discard` a set's.
+    """
+
+    action: Literal["set", "remove", "append", "add", "discard", "ensure"]
     path: Path
     value: Any = None
 
@@ -36,7 +38,7 @@ def find_changes(given: dict[str, Any], state: dict[str, Any]) -> StateChanges |
     """How `state` differs from `given`, if at all."""
     written, removed, edits = {}, [], []
     for edit in _dict_edits(given, state, (), is_new=False):
-        if len(edit.path) > 1 or edit.action in ("append", "ensure"):
+        if len(edit.path) > 1 or edit.action not in ("set", "remove"):
             edits.append(edit)
         elif edit.action == "set":
             written[edit.path[0]] = edit.value
@@ -47,9 +49,14 @@ def find_changes(given: dict[str, Any], state: dict[str, Any]) -> StateChanges |
 
 def _edits(old: Any, new: Any, path: Path, is_new: bool) -> Iterator[Edit]:
     """`is_new` says that `old` is a starting value of this call's own, and not part of the given state."""
-    if type(old) in _DICTS and type(new) in _DICTS:
+    if type(old) in DICTS and type(new) in DICTS:
+        if type(new) in OTHER_DICTS and type(new) is not type(old):
+            yield Edit("ensure", path, dict_like(new, {}))
         yield from _dict_edits(old, new, path, is_new)
-    elif type(old) in _LISTS and type(new) in _LISTS:
+    elif type(old) is set and type(new) is set:
+        changes = Edit("discard", path, old - new), Edit("add", path, new - old)
+        yield from (edit for edit in changes if edit.value)
+    elif type(old) in LISTS and type(new) in LISTS:
         edits = _list_edits(old, _stored(new), path)
         # Positions mean something only in a list that every call was given.
         if edits is None or (is_new and any(edit.path != path for edit in edits)):
@@ -73,8 +80,9 @@ def _dict_edits(old: dict[Any, Any], new: dict[Any, Any], path: Path, is_new: bo
             yield from _started(initial[key], value, here)
         elif before is not MISSING:
             yield from _edits(before, value, here, is_new)
-        elif is_new and type(value) in _DICTS + _LISTS:  # As after `setdefault(…, {}).setdefault(…, [])`.
-            yield from _started({} if type(value) in _DICTS else [], value, here)
+        elif (is_new or type(new) is defaultdict) and type(value) in MERGED:
+            # As after `setdefault(…, {}).setdefault(…, [])`.
+            yield from _started(_emptied(value), value, here)
         else:
             yield Edit("set", here, value)
     yield from (Edit("remove", (*path, key)) for key in old if not dict.__contains__(new, key))
@@ -88,10 +96,18 @@ def _started(initial: Any, value: Any, path: Path) -> list[Edit]:
 
 
 def _ensured(value: Any, path: Path) -> Iterator[Edit]:
-    is_dict = type(value) is dict
-    yield Edit("ensure", path, {} if is_dict else value)
-    for key, item in value.items() if is_dict else ():
-        yield from _ensured(item, (*path, key))
+    if type(value) in DICTS:
+        yield Edit("ensure", path, _emptied(value))
+        for key, item in value.items():
+            yield from _ensured(item, (*path, key))
+    else:
+        yield Edit("ensure", path, value)
+
+
+def _emptied(value: Any) -> Any:
+    if type(value) in DICTS:
+        return dict_like(value, {})
+    return [] if type(value) in LISTS else set()
 
 
 def _list_edits(old: list[Any], new: list[Any], path: Path) -> list[Edit] | None:
@@ -150,12 +166,17 @@ def _same(old: Any, new: Any) -> bool:
     """Equal, and of the same types throughout: 1 is not True."""
     if old is new:
         return True
-    if type(old) in _DICTS and type(new) in _DICTS:
+    if type(old) in DICTS and type(new) in DICTS:
         pairs = dict.items(new)
         return len(old) == len(new) and all(_same(dict.get(old, key, MISSING), item) for key, item in pairs)
-    if type(old) in _LISTS and type(new) in _LISTS:
+    if type(old) in LISTS and type(new) in LISTS:
         return len(old) == len(new) and all(map(_same, old, _stored(new)))
+    if old is MISSING or type(old) is not type(new):
+        return False
+    equals: object = type(old).__eq__
     try:
-        return type(old) is type(new) and bool(old == new)
+        if equals is object.__eq__:  # It would never equal the copy that a call made by reading it.
+            return pickle.dumps(old) == pickle.dumps(new)
+        return bool(old == new)
     except Exception:  # Such as numpy's arrays, in the state of a batch that runs in process.
         return False

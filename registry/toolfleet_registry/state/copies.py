@@ -5,10 +5,14 @@ list directly. An entry that could be changed in place is replaced by its own co
 """
 
 import copy
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any, Final, SupportsIndex
 
 MISSING: Final[Any] = object()
+
+OTHER_DICTS: Final = (defaultdict, Counter)
+"""They are merged as dicts are, and keep their types."""
 
 _IMMUTABLE = frozenset({str, int, float, bool, bytes, type(None)})
 _LONG_LIST = 100
@@ -72,7 +76,7 @@ class DictCopy(dict[Any, Any]):
     def __setitem__(self, key: Any, value: Any) -> None:
         if key not in self.assumed:
             self.overwritten.add(key)
-        elif isinstance(value, dict | list) and self.source.get(key) is None and key not in self.initial:
+        elif type(value) in MERGED and self.source.get(key) is None and key not in self.initial:
             default = self.assumed[key]
             self.initial[key] = snapshot(value) if default is None else default
         super().__setitem__(key, value)
@@ -172,10 +176,27 @@ for _name in (
     setattr(ListCopy, _name, _after_copying_all(getattr(list, _name)))
 
 
+DICTS: Final = (dict, DictCopy, *OTHER_DICTS)
+LISTS: Final = (list, ListCopy)
+MERGED: Final = (*DICTS, *LISTS, set)
+"""A change within any other value replaces that value whole."""
+
+
+def dict_like(model: Any, entries: dict[Any, Any]) -> dict[Any, Any]:
+    """The entries, in a dict of the model's kind."""
+    if type(model) is defaultdict:
+        return defaultdict(model.default_factory, entries)
+    return Counter(entries) if type(model) is Counter else entries
+
+
 def snapshot(value: Any, depth: int = 32) -> Any:
-    """Its dicts and lists as they are now. Any other value is shared, since not all can be copied."""
-    if depth and type(value) in (dict, DictCopy):
-        return {key: snapshot(item, depth - 1) for key, item in value.items()}
-    if depth and type(value) in (list, ListCopy):
+    """Its dicts and lists as they are now, as a value that a call starts from.
+
+    A set starts empty, since adding its items again is harmless.
+    Any other value is shared, since not all can be copied.
+    """
+    if depth and type(value) in DICTS:
+        return dict_like(value, {key: snapshot(item, depth - 1) for key, item in value.items()})
+    if depth and type(value) in LISTS:
         return [snapshot(item, depth - 1) for item in value]
-    return value
+    return set() if type(value) is set else value

@@ -6,7 +6,7 @@ from itertools import chain, islice
 from typing import Any
 
 from toolfleet_registry.state.changes import Edit, StateChanges
-from toolfleet_registry.state.copies import MISSING
+from toolfleet_registry.state.copies import MISSING, OTHER_DICTS, dict_like
 
 
 def apply_changes(state: dict[str, Any], *changes: Sequence[Any]) -> None:
@@ -57,6 +57,8 @@ class _Place:
             if not isinstance(self._value, list):
                 self._start_from([])
             self._appended += edit.value
+        elif edit.action in ("add", "discard"):
+            self._change_set(edit)
         elif edit.action == "ensure":
             self._ensure(edit.value)
         else:
@@ -74,12 +76,22 @@ class _Place:
                 self._start_from(original)
             self._within[step[0]].append(edit)
 
+    def _change_set(self, edit: Edit) -> None:
+        if isinstance(edit.value, set):
+            held = self._value if isinstance(self._value, set) else set()
+            self._start_from(held | edit.value if edit.action == "add" else held - edit.value)
+        else:  # In JSON a set is a list, whose items may be lists too. A call's own set can only gain items.
+            listed = self.finish() if isinstance(self._value, list) else []
+            self._start_from(list({repr(item): item for item in (*listed, *edit.value)}.values()))
+
     def _ensure(self, initial: Any) -> None:
-        kind: type[Any] = next((kind for kind in (dict, list) if isinstance(initial, kind)), object)
+        kind: type[Any] = next((kind for kind in (dict, list, set) if isinstance(initial, kind)), object)
         if self._value is MISSING or not isinstance(self._value, kind):
             self._start_from(initial)
         elif kind is list and list(islice(chain(self._value, self._appended), len(initial))) != initial:
             self._appended += initial
+        elif type(initial) in OTHER_DICTS:
+            self._value = dict_like(initial, self._value)
 
     def finish(self) -> Any:
         value, depth = self._value, self._depth + 1
@@ -94,4 +106,4 @@ class _Place:
         fields = dict(value)
         for key, edits in self._within.items():
             fields[key] = _merged(originals.get(key, MISSING), fields.get(key, MISSING), edits, depth)
-        return {key: item for key, item in fields.items() if item is not MISSING}
+        return dict_like(value, {key: item for key, item in fields.items() if item is not MISSING})

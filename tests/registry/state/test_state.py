@@ -2,6 +2,7 @@ import copy
 import json
 import pickle
 import tracemalloc
+from collections import Counter, defaultdict
 
 import msgspec
 import pytest
@@ -75,6 +76,49 @@ def test_parallel_writes_end_as_they_would_one_after_another(state, code):
     for write in writes:
         write(expected)
     assert merged(state, *writes) == expected
+
+
+def merged_in_process(state, *writes):
+    contexts = [RunContext(state=state) for _ in writes]
+    for write, ctx in zip(writes, contexts, strict=True):
+        write(ctx.state)
+    after = dict(state)
+    apply_changes(after, *filter(None, (ctx.state_changes() for ctx in contexts)))
+    return after
+
+
+@pytest.mark.parametrize(
+    ("state", "code", "as_json"),
+    [
+        ({}, "s.setdefault('a', set()).update({x, 0})", [0, 1, 2]),
+        ({}, "s.setdefault('a', {0}).add(x)", [0, 1, 2]),
+        ({}, "s['a'] = (s.get('a') or set()) | {x}", [0, 1, 2]),
+        ({"a": {0, 1, 7}}, "s['a'] ^= {x}", None),
+        ({}, "s.setdefault('a', defaultdict(list))['k'].append(x)", {"k": [0, 1, 2]}),
+        ({}, "s.setdefault('a', Counter())[str(x)] += 1", {"0": 1, "1": 1, "2": 1}),
+        ({"a": {}}, "s['a'] = defaultdict(set, s['a']); s['a']['k'].add(x)", None),
+        ({"a": {"0": 5}}, "a = Counter(s['a']); a[str(x)] += 1; s['a'] = a", {"0": 6, "1": 1, "2": 1}),
+        ({"a": defaultdict(list, k=[9])}, "s['a']['k'].append(x); s['a']['new'].append(x)", None),
+    ],
+)
+def test_so_do_writes_to_sets_counters_and_default_dicts_which_keep_their_types(state, code, as_json):
+    writes = [script(code, x=x, defaultdict=defaultdict, Counter=Counter) for x in range(3)]
+    before, expected = copy.deepcopy(state), copy.deepcopy(state)
+    for write in writes:
+        write(expected)
+    after = merged_in_process(state, *writes)
+    assert (after, type(after["a"]), state) == (expected, type(expected["a"]), before)
+    assert as_json is None or merged(state, *writes) == {"a": as_json}
+
+
+class Basket:
+    def __init__(self):
+        self.items = []
+
+
+def test_a_call_that_only_reads_an_object_undoes_no_write_to_it():
+    writes = script("s['basket'].items.append(1)"), script("s['basket'].items")
+    assert merged_in_process({"basket": Basket()}, *writes)["basket"].items == [1]
 
 
 @pytest.mark.parametrize(
