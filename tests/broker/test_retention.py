@@ -4,7 +4,7 @@ import pytest
 
 from tests.processes import wait_until
 from tests.tools import call
-from toolfleet import BatchNotFound, BatchUnfinished
+from toolfleet import BatchNotFound, BatchUnfinished, KeyConflict
 
 
 def is_gone(batch):
@@ -21,6 +21,9 @@ def test_a_key_outlives_its_results_and_repeats_no_call(served, fleet, how):
     if how == "delete":
         fleet.batch(first.batch_id).delete()
     wait_until(lambda: is_gone(fleet.batch(first.batch_id)))
+    for other, identity in ([call("send_email", to="other")], None), (calls, "another"):
+        with pytest.raises(KeyConflict, match="no longer kept"):
+            fleet.submit(other, key=how, identity=identity)
     (again,) = fleet.run(calls, key=how)
     assert (first[0].status, again.status, len(served.entries("email"))) == ("ok", "lost", 1)
     assert "sent before" in again.content

@@ -55,7 +55,7 @@ def no_word_of_newcomers():
 
 
 def no_spent_keys():
-    rewrite("lib/retention", {"name) or 0) > step.now": "name) or 0) < 0"})
+    rewrite("lib/retention", {"score_of(name) > step.now * 1000": "false"})
 
 
 def no_replica_wait():

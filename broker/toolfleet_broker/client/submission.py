@@ -68,9 +68,8 @@ class Submission:
 
     def _refusal(self, answer: Submitted) -> Exception:
         if answer.outcome == "conflict":
-            return KeyConflict(
-                f"the key already names batch {answer.batch}, which has other calls or another identity"
-            )
+            first = f"batch {answer.batch}" if answer.batch else "a batch that is no longer kept"
+            return KeyConflict(f"the key already names {first}, which has other calls or another identity")
         if answer.outcome == "queue_full":
             most = self._settings.max_waiting_calls
             return FleetFull(

@@ -4,6 +4,7 @@
 -- Out: now, replicas (that must confirm it), and for each batch an outcome:
 --   stored
 --   exists, conflict  a batch with this id or key is there, with the same calls or with others; `batch` names it
+--   conflict          with no `batch`: one that is gone has spent the key, and had other calls
 --   unknown_tool      a tool is not in the catalog
 --   queue_full        `queue` would pass its limit
 --   owner_full        the owner would pass its limit
@@ -64,14 +65,16 @@ end
 local function find_earlier(step, plan)
   if redis.call('EXISTS', batches.key(plan.id)) == 1 then return {outcome = 'exists', batch = plan.id} end
   if plan.replay then return require('reruns').refuse_replay(plan.replay) end
-  local id = plan.key and redis.call('GET', batches.KEY .. plan.key)
-  if not id then return nil end
-  local batch = batches.find(step, id)
+  if not plan.key then return nil end
+  local id = redis.call('GET', batches.KEY .. plan.key)
+  local batch = id and batches.find(step, id)
   if batch and redis.call('HGET', batch.hash, 'fingerprint') ~= plan.fingerprint then
     return {outcome = 'conflict', batch = id}
   end
-  batch = batch or require('reruns').find_replay(step, id, plan)
-  if not batch then return nil end
+  batch = batch or id and require('reruns').find_replay(step, id, plan)
+  if not batch then
+    return require('retention').is_spent_by_another(step, plan.key, plan.fingerprint) and {outcome = 'conflict'}
+  end
   if plan.reply then add_reply(step, batch, plan.reply) end
   return {outcome = 'exists', batch = batch.id}
 end

@@ -23,12 +23,12 @@ end
 
 -- From here on, sending the key of this failed batch again starts no call that may not repeat.
 function reruns.close_key(step, id)
-  local failed = hashes.get(failures.key(id), {'key', 'key_retention', 'resent'})
+  local failed = hashes.get(failures.key(id), {'key', 'fingerprint', 'key_retention', 'resent'})
   if not failed.key or failed.resent then return end
   -- To spend the key of a batch that is still there would stop that batch's own calls.
   local holder = batches.load(redis.call('GET', batches.KEY .. failed.key) or id)
   if holder then return redis.call('HSET', holder.hash, 'began', '1') end
-  retention.spend(step, failed.key, failed.key_retention or nil)
+  retention.spend(step, failed.key, failed.key_retention, failed.fingerprint)
 end
 
 -- Call it as a replay is stored.
