@@ -4,7 +4,7 @@ import importlib
 import math
 from collections.abc import Sequence
 from types import ModuleType
-from typing import Any
+from typing import Any, Self
 
 from toolfleet_registry.media import Media
 
@@ -15,6 +15,9 @@ class ToolfleetError(Exception):
 
 class ToolError(ToolfleetError):
     """A tool's own failure. It can refuse a retry, name its delay, and give a `value` and `media`."""
+
+    effect_unknown = False
+    """A tool raises it to say that it did nothing. Where toolfleet raises it, that may not be known."""
 
     def __init__(
         self,
@@ -32,6 +35,11 @@ class ToolError(ToolfleetError):
         self.retry_after = retry_after
         self.value = value
         self.media = tuple(media)
+
+    def with_unknown_effect(self) -> Self:
+        """For a failure that may have followed the tool's effect, so its `unique_by` values stay taken."""
+        self.effect_unknown = True
+        return self
 
 
 class InvalidCall(ToolfleetError, ValueError):

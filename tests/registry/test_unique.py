@@ -5,11 +5,27 @@ import sys
 from datetime import datetime
 from decimal import Decimal
 from types import SimpleNamespace
+from typing import Annotated
 
+import httpx
 import pytest
-from pydantic import SecretStr
+from langchain_core.tools import StructuredTool
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field, SecretStr
+from pydantic.alias_generators import to_camel
 
-from toolfleet import AgentTool, adapt_tool, mcp_toolset, tool
+from tests.registry.batches import call
+from tests.registry.mcp_scripted import scripted
+from tests.registry.openapi.apis import Api, operation, parameter
+from toolfleet import (
+    AgentTool,
+    Registry,
+    ToolAuthRequired,
+    adapt_tool,
+    execute_tool_calls,
+    mcp_server,
+    mcp_toolset,
+    tool,
+)
 from toolfleet_registry.tools.digests import digest_of
 
 
@@ -44,6 +60,82 @@ def test_values_are_compared_and_not_their_spelling():
     assert noon == uniqueness(made, order_id=1, at="2027-01-02T13:00:00+01:00", pin="1")
     assert noon.key != uniqueness(made, order_id=1, at="2027-01-02T12:00:00Z", pin="2").key
     assert uniqueness(remote(unique_by=["n"])) == uniqueness(remote(unique_by=["n"]), n=5.0)
+
+
+class CamelOrder(BaseModel):
+    model_config = ConfigDict(alias_generator=to_camel)
+    order_id: str
+
+
+def by_annotation(order_id: Annotated[str, Field(alias="orderId")]):
+    """Refund an order."""
+
+
+def by_default(order_id: str = Field("", validation_alias=AliasChoices("orderId", "order"))):
+    pass
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda **policy: tool(by_annotation, **policy),
+        lambda **policy: tool(by_default, **policy),
+        lambda **policy: adapt_tool(
+            StructuredTool.from_function(by_annotation, args_schema=CamelOrder), **policy
+        ),
+    ],
+)
+def test_an_argument_with_an_alias_tells_calls_apart(make):
+    made = make(unique_by=["orderId"])
+    assert uniqueness(made, orderId="A") == uniqueness(made, orderId="A")
+    assert uniqueness(made, orderId="A").key != uniqueness(made, orderId="B").key
+
+
+@pytest.mark.parametrize(
+    ("reply", "is_sent_again"),
+    [
+        (httpx.ConnectError("refused"), True),
+        *((httpx.Response(status), True) for status in (402, 429, 503)),
+        (httpx.ReadError("dropped"), False),
+        *((httpx.Response(status), False) for status in (500, 504)),
+        (httpx.Response(303, headers={"location": "https://receipts.test/1"}), False),
+    ],
+)
+async def test_a_failed_request_frees_its_values_only_if_the_server_did_nothing(reply, is_sent_again):
+    api = Api(operation("post", parameters=[parameter("order")]), reply, unique_by=["order"])
+    await execute_tool_calls([call("op", order="A")] * 2, api.tools)
+    assert len(api.requests) == 1 + is_sent_again
+
+
+@pytest.mark.parametrize(
+    ("reply", "is_sent_again"),
+    [
+        ({"error": {"code": -32602, "message": "invalid params"}}, True),
+        ({"error": {"code": -32603, "message": "internal error"}}, False),
+        ({"result": {"content": [], "isError": True}}, False),
+    ],
+)
+async def test_an_mcp_failure_frees_its_values_only_if_the_call_was_refused(reply, is_sent_again):
+    listed = mcp_server(scripted({"name": "raw", "inputSchema": {"properties": {"order": {}}}}))
+    tools = Registry([listed[-1].replace(unique_by=["order"])])
+    lines = json.dumps({"jsonrpc": "2.0", "id": "ID"} | reply).replace('"ID"', "ID")
+    calls = [call("raw", order="A", lines=lines, note=note) for note in "ab"]
+    first, second = await execute_tool_calls(calls, tools)
+    await tools.aclose()
+    assert first.startswith("Error: ToolError")
+    assert second == first if is_sent_again else "an earlier call" in second
+
+
+async def test_a_call_that_lacked_consent_frees_its_values():
+    consents = [False, True]
+
+    def pay(order: str):
+        if not consents.pop(0):
+            raise ToolAuthRequired("pay")
+        return "paid"
+
+    contents = await execute_tool_calls([call("pay", order="A")] * 2, [tool(pay, unique_by=["order"])])
+    assert contents == ["error: tool pay requires authorization", "paid"]
 
 
 def test_digests_are_equal_in_any_process():

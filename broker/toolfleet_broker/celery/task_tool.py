@@ -102,7 +102,7 @@ class CeleryTaskTool(BaseTool):
             client.thread.start(_revoke, self.task.app, task_id)
             raise
         if finished["status"] == states.REVOKED:
-            raise ToolError("its Celery task was revoked", retry=False)
+            raise ToolError("its Celery task was revoked", retry=False).with_unknown_effect()
         if finished["status"] == states.FAILURE:
             raise finished["result"]
         return finished["result"]

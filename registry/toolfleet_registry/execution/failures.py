@@ -30,7 +30,7 @@ def after_error(
         trace = mask_urls(mask_text("".join(traceback.format_exception(error)), ctx.secrets))
         log.warning("%s failed on attempt %d\n%s", tool, ctx.attempt, trace.rstrip())
     outcome = outcomes.failed(error, ctx, terms.retry_in(history))
-    outcome.harmless = isinstance(error, ToolError) or not began
+    outcome.harmless = not began or (isinstance(error, ToolError) and not error.effect_unknown)
     return outcome
 
 

@@ -98,7 +98,7 @@ def auth_required(error: ToolAuthRequired, ctx: RunContext, ran: bool) -> Outcom
     """A person must give consent first."""
     consent = {"consent_url": error.consent_url, "scopes": error.scopes}
     result = _explained(ToolOutput(error.as_model_error(), consent), ctx)
-    return Outcome("auth_required", result.content, result.value, result.truncated, ran)
+    return Outcome("auth_required", result.content, result.value, result.truncated, ran, harmless=ran)
 
 
 def _explained(output: ToolOutput, ctx: RunContext) -> Rendered:

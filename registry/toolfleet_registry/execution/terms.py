@@ -18,7 +18,7 @@ class History(msgspec.Struct, frozen=True, gc=False):
     cleared: str | None = None
     """The digest of the arguments that passed the gate, which a retry need not judge again."""
     harmless: int = 0
-    """The attempts that raised `ToolError`, or failed before the body."""
+    """The attempts that are known to have had no effect."""
 
     @property
     def may_have_acted(self) -> bool:

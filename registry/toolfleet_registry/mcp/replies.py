@@ -54,7 +54,9 @@ def read_reply(reply: Any, secrets: tuple[str, ...], limit: int) -> Any:
         # Base64 is a third larger than the media, which fit, and many servers send it twice.
         value = _replaced(value, references)
     if failed:
-        raise ToolError(text or "the MCP server gave no reason", value=value, media=media)
+        # Servers report any exception so, also one that came after the tool had acted.
+        failure = ToolError(text or "the MCP server gave no reason", value=value, media=media)
+        raise failure.with_unknown_effect()
     return text if only_text else ToolOutput(text, value, media=media)
 
 

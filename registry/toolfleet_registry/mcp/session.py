@@ -139,9 +139,11 @@ class Session:
                 raise self._explain("could not reach", error, statuses) from None
             raise ToolError(
                 f"lost the connection to {self._endpoint}. The tool may have run, and its effect is unknown."
-            ) from None
+            ).with_unknown_effect() from None
         except MCPError as error:
-            raise self._explain("error from", error, statuses) from None
+            failure = self._explain("error from", error, statuses)
+            was_refused = not failure.retry or statuses[-1:] in ([429], [503])
+            raise (failure if was_refused else failure.with_unknown_effect()) from None
         finally:
             http_statuses.reset(token)
 

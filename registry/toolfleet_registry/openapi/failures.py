@@ -29,7 +29,9 @@ def status_failure(reply: Reply, secrets: tuple[str, ...], *, repeatable: bool, 
         retry, wait = False, None
     message, text = mask_text(message, secrets), reply.text(secrets, _LONGEST_EXCERPT)
     value = {"status": status, "body": parsed(text, response.headers.get("content-type", ""))}
-    return ToolError(f"{message}: {text}" if text else message, retry, wait, value=value)
+    failure = ToolError(f"{message}: {text}" if text else message, retry, wait, value=value)
+    was_refused = 400 <= status < 500 or status in (307, 308, 503)
+    return failure if was_refused and not accepted else failure.with_unknown_effect()
 
 
 def transport_failure(
@@ -49,7 +51,8 @@ def transport_failure(
     message = f"{type(error).__name__}: {error}".rstrip(": .")
     if not (unsent or repeatable):
         message += ". The request may have reached the server, and its effect is unknown."
-    return ToolError(mask_text(message, secrets), retry=unsent or (repeatable and transient))
+    failure = ToolError(mask_text(message, secrets), retry=unsent or (repeatable and transient))
+    return failure if unsent else failure.with_unknown_effect()
 
 
 def _retry_after(header: str) -> float | None:

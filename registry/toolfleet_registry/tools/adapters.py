@@ -17,6 +17,7 @@ from toolfleet_registry.tools.conditions import Step
 from toolfleet_registry.tools.function import FunctionTool
 from toolfleet_registry.tools.local import LocalTool
 from toolfleet_registry.tools.policy import PolicyOptions
+from toolfleet_registry.tools.records import name_in_call
 from toolfleet_registry.tools.schema_parts import follow_pointer
 from toolfleet_registry.tools.validation import RESERVED, ModelValidator, refuse_reserved
 
@@ -59,7 +60,9 @@ class _Adapter(LocalTool):
         self._method = method
         self._schema = {"type": "object", "properties": {}, **_json_schema(schema)}
         self._model_validator = None
+        self._model_fields: dict[str, Any] = {}
         if isinstance(schema, type) and issubclass(schema, BaseModel):
+            self._model_fields = schema.model_fields
             self._model_validator = ModelValidator(
                 partial(_read_by, schema), self._legal_parameters(), schema.__pydantic_core_schema__
             )
@@ -75,6 +78,9 @@ class _Adapter(LocalTool):
         refused = frozenset(given) if self._closed else RESERVED
         refuse_reserved(given, refused.difference(self._defaults))
         return arguments
+
+    def name_in_call(self, name: str) -> str:
+        return name_in_call(name, self._model_fields.get(name))
 
     def output_of(self, returned: Any) -> Any:
         if _is_a(returned, "crewai", "ToolFailure"):

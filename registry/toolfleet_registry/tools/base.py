@@ -113,12 +113,16 @@ class BaseTool(metaclass=_CheckedWhenBuilt):
         """Turn a JSON object into the arguments for `invoke`, or raise `InvalidCall`."""
         return self._validator.validate(encoded)
 
+    def name_in_call(self, name: str) -> str:
+        """What the schema calls an argument that `validate` gives under this name."""
+        return name
+
     def uniqueness(self, arguments: dict[str, Any]) -> Uniqueness | None:
         """How a call with these validated arguments is told from others. None without `unique_by`."""
         if not self.policy.unique_by:
             return None
         # An argument that is left out is the same as its default spelled out.
-        whole = self._defaults | arguments
+        whole = self._defaults | {self.name_in_call(name): value for name, value in arguments.items()}
         return Uniqueness(
             key=digest_by_value({name: whole[name] for name in self.policy.unique_by}),
             arguments=digest_by_value(whole),

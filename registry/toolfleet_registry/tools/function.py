@@ -98,6 +98,9 @@ class FunctionTool(LocalTool, Generic[Params, Returned]):
             refuse_reserved(arguments, reserved)
         return arguments
 
+    def name_in_call(self, name: str) -> str:
+        return self._signature.aliases.get(name, name)
+
     async def warm_up(self) -> None:
         if self._children:
             await self._children.warm_up()

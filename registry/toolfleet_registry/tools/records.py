@@ -15,6 +15,12 @@ def declared_fields(value: Any) -> dict[str, Any] | None:
     return {field.name: described.get(field.name) for field in dataclasses.fields(kind)}
 
 
+def name_in_call(name: str, field: object) -> str:
+    """The name that the schema gives a field, which is its alias if it has one."""
+    alias = getattr(field, "validation_alias", None)
+    return next((each for each in getattr(alias, "choices", [alias]) if isinstance(each, str)), name)
+
+
 def held_values(value: Any) -> dict[str, Any] | None:
     """What a model or a dataclass holds, without a model's extras. None for any other value."""
     if (fields := declared_fields(value)) is None:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from toolfleet_registry.execution.rendering import to_wire
-from toolfleet_registry.tools.records import declared_fields, held_values
+from toolfleet_registry.tools.records import declared_fields, held_values, name_in_call
 from toolfleet_registry.tools.verdicts import Paused
 
 MASK = "**********"
@@ -90,7 +90,8 @@ def _plain(value: Any, path: Path, secrets: list[Path]) -> Any:
         return _plain(value.root, path, secrets)
     if (held := held_values(value)) is not None:
         fields = declared_fields(value) or {}
-        own = {_name_in_call(name, fields.get(name)): item for name, item in held.items()}
+        # By these names, so that what is shown can be sent back as an edit.
+        own = {name_in_call(name, fields.get(name)): item for name, item in held.items()}
         # An extra member must not cover the field of the same name.
         extra = getattr(value, "model_extra", None) or {}
         value = own | {f"{name} (extra)" if name in own else name: item for name, item in extra.items()}
@@ -102,12 +103,6 @@ def _plain(value: Any, path: Path, secrets: list[Path]) -> Any:
     if isinstance(value, list | tuple | deque):
         return [_plain(item, (*path, index), secrets) for index, item in enumerate(value)]
     return msgspec.json.decode(to_wire(value))
-
-
-def _name_in_call(name: str, field: object) -> str:
-    """So that what is shown can be sent back as an edit."""
-    alias = getattr(field, "validation_alias", None)
-    return next((each for each in getattr(alias, "choices", [alias]) if isinstance(each, str)), name)
 
 
 def _key_text(key: Any) -> str:

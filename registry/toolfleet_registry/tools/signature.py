@@ -17,6 +17,7 @@ from toolfleet_registry.context import RunContext
 from toolfleet_registry.tools.credentials import as_headers
 from toolfleet_registry.tools.docstrings import Docstring, read_docstring
 from toolfleet_registry.tools.hints import Hints, description_in, members, parameters_of
+from toolfleet_registry.tools.records import name_in_call
 from toolfleet_registry.tools.validation import RESERVED
 
 INJECTED: dict[str, Callable[[RunContext], Any]] = {
@@ -42,6 +43,8 @@ class Signature(NamedTuple):
     """The names that a call must not pass through `**kwargs`. Empty if the function takes none."""
     unwritten_defaults: dict[str, Any]
     """The defaults that Python fills in, and not the adapter. As text they would come back as strings."""
+    aliases: dict[str, str]
+    """Each parameter's name in a call."""
 
     def json_schema(self) -> dict[str, Any]:
         schema = self.adapter.json_schema(schema_generator=_SchemaForModels)
@@ -128,6 +131,7 @@ def read_signature(
         positional=[it.name for it in parameters if it.kind is it.POSITIONAL_ONLY],
         reserved=frozenset() if extras is None else RESERVED.union(injected, bound).difference(fields),
         unwritten_defaults=unwritten,
+        aliases={name: _alias(name, field) for name, field in fields.items()},
     )
 
 
@@ -171,6 +175,11 @@ def _field(hint: Any, default: Any, documented: str | None) -> Any:
         return hint
     info = info or Field(default=default)
     return Annotated[hint, info] if info.is_required() else NotRequired[Annotated[hint, info]]
+
+
+def _alias(name: str, field: Any) -> str:
+    hint = get_args(field)[0] if get_origin(field) is NotRequired else field
+    return name_in_call(name, FieldInfo.from_annotation(hint))
 
 
 def _unpacked(keywords: Any, hints: Hints, described: dict[str, str]) -> dict[str, Any]:

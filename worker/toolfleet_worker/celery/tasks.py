@@ -94,7 +94,8 @@ class ToolTask(Task):  # type: ignore[misc]
         self, *_: Any, exc: BaseException | None = None, countdown: float | None = None, **__: Any
     ) -> NoReturn:
         """A retry within the tool's policy. Celery's own would send a new call, past its limits."""
-        raise ToolError(describe(exc) if exc else "the tool asked for a retry", True, countdown) from exc
+        failure = ToolError(describe(exc) if exc else "the tool asked for a retry", True, countdown)
+        raise failure.with_unknown_effect() from exc
 
 
 def register_tool(app: Celery, name: str) -> None:
