@@ -1,12 +1,15 @@
 """A model that asks twice pays once, and one approval covers one run."""
 
+import asyncio
+from collections import defaultdict
+
 import pytest
 
 from tests.conftest import shared_site
 from tests.processes import wait_until
 from tests.tools import call
 from tests.worker.unique_tools import tools
-from toolfleet import execute_tool_calls
+from toolfleet import Fleet, Step, execute_tool_calls, tool
 
 
 @pytest.fixture(scope="module")
@@ -87,6 +90,59 @@ def test_an_edit_moves_the_claim_to_the_values_that_ran(bank):
     assert (freed.wait(30)[0].status, bank.entries("paid")) == ("denied", ["paid F 1"])
 
 
+def test_edits_that_swap_two_calls_values_let_both_run(bank):
+    fleet = bank.fleet()
+    batch = fleet.submit([call("gated", order=order) for order in "JK"])
+    for approval in batch.wait_until_blocked(30).approvals:
+        approval.approve(by="desk-1", arguments={"order": "K" if approval.index == 0 else "J"})
+    assert [result.status for result in batch.wait(30)] == ["ok", "ok"]
+    assert sorted(bank.entries("paid")) == ["paid J 1", "paid K 1"]
+
+
+def test_a_call_that_an_edit_makes_a_repeat_says_so_and_answers_none_of_its_own_repeats(bank):
+    fleet = bank.fleet()
+    paid = fleet.submit([call("gated", order="L")])
+    wait_until(fleet.approvals.pending)[0].approve(by="desk-1")
+    assert paid.wait(30)[0].ok
+    first, repeat, approval = waiting_pair(fleet, "M")
+    approval.approve(by="desk-1", arguments={"order": "L"})
+    (edited,) = first.wait(30)
+    assert (edited.duplicate_of, edited.value) == (f"{paid.id}:0", "refunded 1")
+    assert "The approver edited the arguments" in edited.content
+    wait_until(fleet.approvals.pending)[0].deny(by="desk-1")
+    assert (repeat.wait(30)[0].status, bank.entries("paid")) == ("denied", ["paid L 1"])
+
+
+def test_a_repeat_that_comes_as_the_first_call_ends_keeps_no_slot():
+    first_ends, both_run = defaultdict(asyncio.Event), asyncio.Barrier(2)
+
+    async def is_open(ctx):
+        return ctx.index == 0 or await first_ends[ctx.batch_id].wait()
+
+    async def pay(ctx, turns: int):
+        first_ends[ctx.batch_id].set()
+        for _ in range(turns):  # With one of these counts, the runner reports on both calls at once.
+            await asyncio.sleep(0)
+
+    async def meet():
+        await both_run.wait()
+
+    with Fleet.local([Step(tool(pay, unique_by=["turns"]), when=is_open), meet], concurrency=2) as fleet:
+        for turns in range(5):
+            assert fleet.submit([call("pay", turns=turns)] * 2).wait(30)[1].duplicate_of
+        assert all(result.ok for result in fleet.submit([call("meet")] * 2).wait(30))
+
+
+@pytest.mark.parametrize(("fails", "status"), [(["closed"], "ok"), (["raises", "closed"], "invalid")])
+def test_a_call_that_is_cancelled_between_attempts_keeps_its_values_only_if_one_acted(bank, fails, status):
+    fleet, order = bank.fleet(), "-".join(fails)
+    first = fleet.submit([call("refund", order=order, fails=fails)], retries=2)
+    wait_until(lambda: bank.entries("refused") and "retrying" in first.status().counts)
+    first.cancel()
+    assert first.wait(30)[0].status == "cancelled"
+    assert fleet.run([call("refund", order=order)])[0].status == status
+
+
 @pytest.mark.parametrize(
     ("fails", "is_free"),
     [
@@ -94,6 +150,7 @@ def test_an_edit_moves_the_claim_to_the_values_that_ran(bank):
         (["refused"] * 2, True),
         (["hangs"], False),
         (["raises"], False),
+        (["retries"], False),
         (["hangs", "refused"], False),
     ],
 )
@@ -120,6 +177,12 @@ def test_a_gated_call_never_takes_the_batchs_retries(bank, name, approver, how):
     batch = fleet.submit([call(name, order="H", fails=[how] * 3)], retries=2, timeout=0.1, approver=approver)
     wait_until(fleet.approvals.pending)[0].approve(by="desk-1")
     assert (batch.wait(30)[0].attempts, bank.entries("paid")) == (1, ["paid H 1"])
+
+
+def test_nor_does_a_call_that_the_batchs_approver_lets_through(bank):
+    calls = [call("plain", order="I", fails=["raises"])]
+    (result,) = bank.fleet().run(calls, retries=2, approver=lambda name, args: "approve")
+    assert (result.status, bank.entries("paid")) == ("error", ["paid I 1"])
 
 
 async def test_in_process_the_calls_of_one_batch_share_a_run(tmp_path, monkeypatch):

@@ -56,7 +56,8 @@ async def ask_approver(batch: NewBatch, approver: Approver, client: Client) -> N
     }
     return replace(
         batch,
-        options=replace(batch.options, screened=screened),
+        # Its calls are gated, also those that it lets through, and one approval covers one run.
+        options=replace(batch.options, screened=screened, retries=0),
         settled={**batch.settled, **denied},
         paused={index: each for index, each in by_index.items() if isinstance(each, Paused)},
     )

@@ -94,6 +94,8 @@ class Retry(Report, tag="retry"):
     suspect: bool = False
     """It must run alone next time."""
     hung: bool = False
+    harmless: bool = False
+    """It has `unique_by` values, and no attempt so far has had an effect."""
 
 
 class Pause(Report, tag="pause"):
@@ -208,10 +210,13 @@ class Reports:
         ran: bool,
         suspect: bool = False,
         hung: bool = False,
+        harmless: bool = False,
     ) -> None:
         """`delay` is in ms."""
         text = Text(encode(log))
-        self._add(Retry(call.batch, [str(call.index)], call.exchange, text, delay, ran, suspect, hung))
+        self._add(
+            Retry(call.batch, [str(call.index)], call.exchange, text, delay, ran, suspect, hung, harmless)
+        )
 
     def pause(self, call: Claimed, log: AttemptLog, approval: NewApproval) -> None:
         report = Pause(call.batch, [str(call.index)], call.exchange, Text(encode(log)), approval)

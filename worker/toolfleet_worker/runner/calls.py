@@ -71,9 +71,11 @@ class Calls:
         if not session.has_reports:
             self.marks.all_reported()
         self._expected = None
+        for answer in reply.answers:  # First, since a call that the ledger took back may be among the claims.
+            self._answer(answer)
         if reply.claims:
             attempts = self.claims.attempts(self, session, reply.claims, reply.now)
-            self._expected = set(attempts)
+            self._expected = {*(self._expected or ()), *attempts}
             active, used = self.active, self.slots.used
             for attempt in attempts:
                 active[attempt.claimed.batch, attempt.claimed.index] = attempt
@@ -81,8 +83,6 @@ class Calls:
                 attempt.start()
             if revoked := revoked_ids():
                 self.revoke(revoked, terminate=False, exchange=session.number)
-        for answer in reply.answers:
-            self._answer(answer)
         for notice in reply.notices:
             self._notice(notice)
 
@@ -125,7 +125,10 @@ class Calls:
         attempt = self.active.get(key)
         if attempt is None or attempt.claimed.exchange != answer.exchange:
             return
-        if (asking := self._asking.pop(key, None)) and not asking.done():
+        if answer.verdict == "wait":
+            attempt.refusal = answer
+            self.cancel(attempt, "it was stopped")
+        elif (asking := self._asking.pop(key, None)) and not asking.done():
             asking.set_result(answer)
             self._expected = self._expected or set()
             self._expected.add(attempt)

@@ -1,6 +1,7 @@
 """Turns the end of an attempt into a report for the ledger. Runners and recovery both use it."""
 
 from msgspec import Raw
+from msgspec.structs import replace
 
 from toolfleet_broker.ledger.new_approval import new_approval
 from toolfleet_broker.ledger.records import NULL, AttemptLog, Event, Options
@@ -8,7 +9,7 @@ from toolfleet_broker.ledger.reports import Claimed, Reports
 from toolfleet_broker.ledger.results import Result
 from toolfleet_broker.settings import Settings, ms
 from toolfleet_registry.execution.attempt import Attempt
-from toolfleet_registry.execution.gate import tell_of_edit
+from toolfleet_registry.execution.gate import Grant, tell_of_edit
 from toolfleet_registry.execution.outcomes import Outcome
 from toolfleet_registry.execution.stored_changes import encode_changes
 from toolfleet_registry.execution.terms import History
@@ -36,7 +37,7 @@ def report_attempt(
         reports.release(call)
     elif refusal and refusal.verdict != "stop":  # The ledger has taken it back or settled it, unless:
         if refusal.verdict == "duplicate":
-            reports.finish(call, refusal.as_result(call, now), ran=False)
+            reports.finish(call, _telling_of_edit(refusal.as_result(call, now), origin.grant), ran=False)
     elif outcome.status == "paused":
         report_pause(reports, call, attempt, attempt.origin.options, outcome, now, settings)
     else:
@@ -61,6 +62,15 @@ def report_attempt(
     return outcome
 
 
+def _telling_of_edit(duplicate: Result, grant: Grant | None) -> Result:
+    """Where an edit made the call a repeat, the model must hear that the result is of other arguments."""
+    if grant is None or grant.edit is None:
+        return duplicate
+    told = Outcome(duplicate.status, duplicate.content, b"" if duplicate.text else bytes(duplicate.value))
+    tell_of_edit(told, grant)
+    return replace(duplicate, content=told.content, value=Raw(told.value), text=False)
+
+
 def report_end(
     reports: Reports,
     call: Claimed,
@@ -74,16 +84,16 @@ def report_end(
 ) -> None:
     """Settle the call, or have it retried. Times are Redis's, in ms. `began_at` is the claim's by default."""
     began_at = began_at or call.at
+    harmless = call.is_unique and not history_of(call.log).after(outcome).may_have_acted
     if outcome.retry_in is None:
         result = Result.of(call.index, outcome, now, _log_after(call, outcome, began_at, None), changes)
-        frees = call.is_unique and not history_of(call.log).after(outcome).may_have_acted
-        reports.finish(call, result, outcome.ran, hung, frees)
+        reports.finish(call, result, outcome.ran, hung, frees=harmless)
         return
     delay = ms(min(outcome.retry_in, MAX_SECONDS))
     kind, detail = "attempt" if outcome.ran else "unstarted", (outcome.content or "")[:_LONGEST_DETAIL]
     event = Event(kind, began_at, now, detail, until=now + delay, harmless=outcome.harmless)
     log = _log_after(call, outcome, began_at, event)
-    reports.retry(call, log, delay, ran=outcome.ran, suspect=suspect, hung=hung)
+    reports.retry(call, log, delay, ran=outcome.ran, suspect=suspect, hung=hung, harmless=harmless)
 
 
 def report_pause(

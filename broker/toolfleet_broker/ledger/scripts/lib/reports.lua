@@ -28,6 +28,7 @@ function ACTIONS.retry(step, _, report, batch, claim)
   settling.orphan_children(step, batch, report.indexes)
   redis.call('HSET', batch.hash, 'log:' .. index, steps.text(report.log))
   redis.call('HDEL', batch.hash, 'progress:' .. index)
+  if report.harmless then require('unique').note_harmless(batch, index) end
   require('calls').back_off(step, batch.id, index, lane, report.delay)
 end
 

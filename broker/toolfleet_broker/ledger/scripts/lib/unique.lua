@@ -12,9 +12,12 @@ local timers = require('timers')
 local unique = {}
 
 local UNIQUE, OF_IDENTITY = steps.PREFIX .. 'unique:', steps.PREFIX .. 'unique-of:'
--- The repeats that wait for a call, and the results that are being handed to them, by that call's name.
-local REPEATS, HANDING = steps.PREFIX .. 'repeats:', steps.PREFIX .. 'repeats-results'
-local HANDING_COST, BYTES_AN_EFFORT = 2, 8192
+-- By a call's name: the repeats that wait for it, and one copy of its `result` for them, with its count of `readers`.
+-- The values' record can't serve them, since it may be gone before their turn comes.
+local REPEATS, HANDED = steps.PREFIX .. 'repeats:', steps.PREFIX .. 'repeats-result:'
+local REQUEUE_COST = 2
+-- Of first calls' results in one reply, which counts towards Redis's memory until it is read.
+local MOST_REPLY_BYTES = 2 * 1048576
 
 function unique.forget(_, values)
   local identity = redis.call('HGET', UNIQUE .. values, 'identity')
@@ -26,32 +29,43 @@ end
 -- With no `result`, each repeat tries to take the values itself.
 local function release_repeats(step, name, result)
   if redis.call('EXISTS', REPEATS .. name) == 0 then return end
-  if result then redis.call('HSET', HANDING, name, result) end
+  -- Its first reader is the timer, which adds the repeats.
+  if result then redis.call('HSET', HANDED .. name, 'result', result, 'readers', '1') end
   timers.set('repeats', name, step.now)
 end
 
+local function drop_reader(name)
+  if redis.call('HINCRBY', HANDED .. name, 'readers', '-1') <= 0 then redis.call('UNLINK', HANDED .. name) end
+end
+
 function unique.requeue_repeats(step, name)
-  local result = redis.call('HGET', HANDING, name)
+  local has_result = redis.call('EXISTS', HANDED .. name) == 1
   repeat
     local waiting = redis.call('LPOP', REPEATS .. name)
-    if not waiting then return redis.call('HDEL', HANDING, name) end
+    if not waiting then return drop_reader(name) end
     local batch_id, index = calls.split(waiting)
     local state = calls.state(batch_id, index)
     if state and state.first == name then
-      if result then redis.call('HSET', batches.key(batch_id), 'first:' .. index, name, 'copy:' .. index, result) end
+      if has_result then
+        redis.call('HSET', batches.key(batch_id), 'first:' .. index, name)
+        redis.call('HINCRBY', HANDED .. name, 'readers', '1')
+      end
       calls.requeue(step, batch_id, index, state.lane)
     end
-    step.effort = step.effort - HANDING_COST - #(result or '') / BYTES_AN_EFFORT
+    step.effort = step.effort - REQUEUE_COST
   until step.effort <= 0
   timers.set('repeats', name, step.now)
 end
 
-local function take(step, batch, index, report)
-  local name, earlier = calls.name(batch.id, index), redis.call('HGET', batch.hash, 'unique:' .. index)
-  if earlier then -- An approver's edit has changed the values.
-    unique.forget(step, earlier)
-    release_repeats(step, name)
-  end
+-- An approver's edit has changed the call's values.
+local function give_up(step, batch, index, values)
+  redis.call('HDEL', batch.hash, 'unique:' .. index)
+  unique.forget(step, values)
+  release_repeats(step, calls.name(batch.id, index))
+end
+
+local function take(batch, index, report)
+  local name = calls.name(batch.id, index)
   redis.call('HSET', UNIQUE .. report.values, 'call', name, 'fingerprint', report.fingerprint, 'period', report.period)
   redis.call('HSET', batch.hash, 'unique:' .. index, report.values)
 end
@@ -62,12 +76,29 @@ local function find(step, values)
   return record.call and record or nil
 end
 
+-- `source` is the hash with the result of the call `first`. A reply carries each result once, and a repeat whose
+-- result does not fit is queued again.
+local function answer_repeat(step, batch, index, lane, first, source)
+  local sent = step.first_results or {bytes = 0, places = {}}
+  step.first_results = sent
+  if not sent.places[first] then
+    if sent.bytes >= MOST_REPLY_BYTES then
+      calls.requeue(step, batch.id, index, lane)
+      return {verdict = 'wait'}
+    end
+    local result = redis.call('HGET', source, 'result')
+    sent.places[first], sent.bytes = steps.attach(step, result), sent.bytes + #result
+  end
+  return {verdict = 'duplicate', first = first, result = sent.places[first]}
+end
+
 -- `report` is a `Reserve` of reports.py. Returns the `Answer` and, if the call must end here, why.
 function unique.reserve(step, batch, index, lane, report)
   redis.call('HSET', batch.hash, 'has_unique', '1')
   batch.has_unique = true
-  local first, copy = unpack(redis.call('HMGET', batch.hash, 'first:' .. index, 'copy:' .. index))
-  if first then return {verdict = 'duplicate', first = first, result = steps.attach(step, copy)} end
+  local first, held = unpack(redis.call('HMGET', batch.hash, 'first:' .. index, 'unique:' .. index))
+  if first then return answer_repeat(step, batch, index, lane, first, HANDED .. first) end
+  if held and held ~= report.values then give_up(step, batch, index, held) end
   local record = find(step, report.values)
   -- An operator's replay takes the place of the call that it runs again.
   local replaced = redis.call('HGET', batch.hash, 'replay_of')
@@ -76,15 +107,15 @@ function unique.reserve(step, batch, index, lane, report)
     if not replaced and require('retention').is_spent(step, report.values) then
       return {verdict = 'ended'}, {status = 'lost', cause = 'doubt'}
     end
-    take(step, batch, index, report)
+    take(batch, index, report)
     return {verdict = 'go'}
   end
   if record.call == calls.name(batch.id, index) then return {verdict = 'go'} end
-  local result = record.expires and redis.call('HGET', UNIQUE .. report.values, 'result')
-  if record.fingerprint ~= report.fingerprint or (record.expires and not result) then
+  local is_erased = record.expires and redis.call('HEXISTS', UNIQUE .. report.values, 'result') == 0
+  if record.fingerprint ~= report.fingerprint or is_erased then
     return {verdict = 'ended'}, {status = 'invalid', cause = 'not_unique', reason = report.refusal}
   end
-  if result then return {verdict = 'duplicate', first = record.call, result = steps.attach(step, result)} end
+  if record.expires then return answer_repeat(step, batch, index, lane, record.call, UNIQUE .. report.values) end
   calls.set_state(batch.id, index, {state = 'awaiting_first', first = record.call, lane = lane})
   redis.call('RPUSH', REPEATS .. record.call, calls.name(batch.id, index))
   return {verdict = 'wait'}
@@ -98,11 +129,19 @@ function unique.note_begun(batch, index, run)
   run.unique, run.unique_for = values, tonumber(redis.call('HGET', UNIQUE .. values, 'period'))
 end
 
+-- The call will be tried again, and no attempt so far has had an effect.
+function unique.note_harmless(batch, index)
+  local values = redis.call('HGET', batch.hash, 'unique:' .. index)
+  if values then redis.call('HDEL', UNIQUE .. values, 'began') end
+end
+
 -- `results` is as settling.settle takes it. A runner reports each such call alone.
 function unique.settle(step, batch, results)
+  local firsts = batches.values(batch, 'first:', results.indexes)
   for position, values in ipairs(batches.values(batch, 'unique:', results.indexes)) do
     local index = results.indexes[position]
-    redis.call('HDEL', batch.hash, 'unique:' .. index, 'first:' .. index, 'copy:' .. index)
+    redis.call('HDEL', batch.hash, 'unique:' .. index, 'first:' .. index)
+    if firsts[position] then drop_reader(firsts[position]) end
     if values then
       local record = hashes.get(UNIQUE .. values, {'began', 'period'})
       local result = results.each and results.each[position] or results.chunk
