@@ -1,6 +1,7 @@
 """A Redis that fills up stays within its bounds, drops nothing, and still obeys its operator."""
 
 import re
+from contextlib import suppress
 
 import pytest
 
@@ -14,6 +15,7 @@ TOOLS = """
 import asyncio, pathlib
 from tests.chaos.journal import Entry
 from tests.tools import note
+from toolfleet import tool
 
 async def large(ctx, until: str):
     note(str(Entry.now("start", f"large{ctx.index}")))
@@ -24,7 +26,15 @@ async def large(ctx, until: str):
 async def small():
     return 1
 
-registry = [large, small]
+@tool(unique_by=["order"])
+async def once(ctx, order: int, until: str):
+    return await large(ctx, until)
+
+@tool(approver="pause")
+async def publish(text: str):
+    return 1
+
+registry = [large, small, once, publish]
 """
 
 
@@ -65,6 +75,65 @@ def test_results_wait_with_their_worker_until_there_is_room(tmp_path):
         rig.redis.client.config_set("maxmemory", 0)
         assert {(result.status, len(result.value)) for result in batch.wait(90)} == {("ok", 1_000_000)}
         assert len(rig.journal.find("start")) == 120
+
+
+@pytest.mark.parametrize("orders", [1, 24])
+def test_the_repeats_of_large_results_stay_within_the_bound(tmp_path, orders):
+    """One result goes to many repeats that waited for it, or many go to repeats that come later."""
+    most = 32 * MIB
+    with Rig(tmp_path, redis=redis_with(tmp_path, most)) as rig:
+        (rig.site.folder / "large.py").write_text(TOOLS)
+        rig.site.worker("large:registry", runners=1)
+        client = rig.redis.client
+        calls = [{"name": "once", "arguments": {"order": n % orders, "until": rig.latch}} for n in range(72)]
+        if orders > 1:
+            rig.release()
+            for each in calls[:orders]:
+                rig.fleet.batch(rig.fleet.run([each]).batch_id).delete()
+        batch = rig.fleet.submit(calls)
+        if orders == 1:
+            rig.until(lambda: sum(map(client.llen, client.keys("*:repeats:*"))) == 71, "the repeats to wait")
+            rig.release()
+            rig.until(lambda: not client.keys("*:repeats:*"), "the repeats to be queued")
+        rig.until(lambda: client.info("memory")["used_memory"] > most, "Redis to fill")
+        rig.until(lambda: batch.status().counts.get("ok", 0) > 3, "some repeats to end")
+        assert client.info("memory")["used_memory_peak"] < 1.5 * most
+
+        client.config_set("maxmemory", 0)
+        assert {(result.status, len(result.value)) for result in batch.wait(90)} == {("ok", 1_000_000)}
+        assert len(rig.journal.find("start")) == orders
+        assert not client.keys("*repeats*")
+
+
+def test_approving_large_calls_takes_no_more_room_since_redis_may_be_full_by_then(tmp_path):
+    with Rig(tmp_path, redis=redis_with(tmp_path, 64 * MIB)) as rig:
+        (rig.site.folder / "large.py").write_text(TOOLS)
+        rig.site.worker("large:registry", runners=1)
+        batch = rig.fleet.submit([{"name": "publish", "arguments": {"text": "x" * 200_000}}] * 40)
+        approvals = batch.wait_until_blocked(30).approvals
+        rig.fleet.pause_tool("publish", by="desk-1")
+        before = rig.redis.client.info("memory")["used_memory"]
+        for approval in approvals:
+            approval.approve(by="desk-1")
+        assert rig.redis.client.info("memory")["used_memory"] - before < 3 * MIB
+        rig.fleet.resume_tool("publish", by="desk-1")
+        assert all(result.ok for result in batch.wait(30))
+
+
+def test_cancelling_all_the_calls_that_fill_redis_stays_within_the_bound(tmp_path):
+    most = 8 * MIB
+    with Rig(tmp_path, redis=redis_with(tmp_path, most)) as rig:
+        (rig.site.folder / "large.py").write_text(TOOLS)
+        rig.site.worker("large:registry", runners=1)
+        rig.fleet.pause_tool("small", by="desk-1")
+        batches = []
+        with suppress(FleetFull):
+            while True:
+                batches.append(rig.fleet.submit([{"name": "small"}] * 500))
+        for batch in batches:
+            batch.cancel()
+            batch.wait(30)
+        assert rig.redis.client.info("memory")["used_memory_peak"] < 1.5 * most
 
 
 def test_a_batch_that_can_not_fit_is_refused_at_once(tmp_path):

@@ -1,12 +1,16 @@
 """How much the fleet keeps of failures and events. scripts/lib/bounds.lua says why that is stored."""
 
+import math
+
 from toolfleet_broker.ledger.store import Store
 from toolfleet_broker.ledger.wire import Nothing, Record
 from toolfleet_broker.redis.facts import read_info
 from toolfleet_broker.settings import ms
 
-_MOST_OF_MEMORY = 0.25
-"""The share of Redis's `maxmemory` that failures may take, so that they never crowd out new work."""
+# The shares of Redis's `maxmemory` that each may take. Both grow while Redis is full, as calls are
+# cancelled, and must never crowd out new work.
+_SHARE_OF_FAILURES, _SHARE_OF_EVENTS = 0.25, 0.05
+_BYTES_AN_EVENT = 140
 
 
 class Bounds(Record):
@@ -20,7 +24,8 @@ async def store_bounds(store: Store) -> None:
     """Make these settings the fleet's."""
     settings, connection = store.settings, store.connection
     info = await connection.patiently(lambda: connection.once(read_info))
-    share = int(int(info.get("maxmemory", 0)) * _MOST_OF_MEMORY)
-    most_bytes = min(settings.max_failure_bytes, share or settings.max_failure_bytes)
-    bounds = Bounds(settings.max_events, settings.max_failures, most_bytes, ms(settings.failure_retention))
+    memory = int(info.get("maxmemory", 0)) or math.inf
+    events = int(min(settings.max_events, memory * _SHARE_OF_EVENTS / _BYTES_AN_EVENT))
+    failure_bytes = int(min(settings.max_failure_bytes, memory * _SHARE_OF_FAILURES))
+    bounds = Bounds(events, settings.max_failures, failure_bytes, ms(settings.failure_retention))
     await store.run("operations/set_bounds", bounds, Nothing)

@@ -17,6 +17,8 @@ from toolfleet_registry.execution.gate import Grant
 from toolfleet_registry.tools.base import BaseTool
 from toolfleet_registry.tools.shown import Review
 
+_SMALL_BYTES = 1024
+
 
 class NewApproval(Record):
     """Times are in ms."""
@@ -33,7 +35,8 @@ class NewApproval(Record):
     permission: str | None = None
     """If it may be remembered: what a later call must share with it. See scripts/lib/permissions.lua."""
     grant: Text | None = None
-    """Lets the call run, if that permission is granted already."""
+    """Lets the call run, if that permission is granted already. A large call's is stored at once, so that
+    approving it takes no more of a Redis that may be full by then."""
     webhook: Text | None = None
     """The call of the follow-up that announces it."""
     reminder: Text | None = None
@@ -55,10 +58,12 @@ def new_approval(
         call_id, tool.description, options.identity, options.session_id, review.paused.why, generated
     )
     webhook = {"kind": "webhook", "approval": id, "url": url}
+    arguments = encode(review.arguments)
+    needs_grant = terms.remember or len(arguments) > _SMALL_BYTES
     return NewApproval(
         id=id,
         request=Text(encode(request)),
-        arguments=Text(encode(review.arguments)),
+        arguments=Text(arguments),
         digest=review.digest,
         terms=encode_terms(terms),
         facets=Facets.of(tool.name, request, review.arguments, terms),
@@ -68,7 +73,7 @@ def new_approval(
         permission=digest([tool.name, options.identity, options.session_id, terms])
         if terms.remember
         else None,
-        grant=Text(encode(Grant.of(review.digest, review.shown))) if terms.remember else None,
+        grant=Text(encode(Grant.of(review.digest, review.shown))) if needs_grant else None,
         webhook=Text(followup_call(webhook)) if url else None,
         reminder=Text(followup_call(webhook | {"reminder": True})) if url else None,
     )

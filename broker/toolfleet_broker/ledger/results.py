@@ -97,6 +97,12 @@ class Ending(Struct):
     running_since: int | None = None
     in_doubt: bool = False
     """Redis has lost writes since the batch came, so the log may lack an attempt."""
+    alike: tuple[int, ...] = ()
+    """Other calls with the same facts."""
+
+    def as_results(self) -> list[Result]:
+        first = self.as_result()
+        return [first, *(msgspec.structs.replace(first, index=index) for index in self.alike)]
 
     def as_result(self) -> Result:
         log = read_log(self.log)
@@ -136,7 +142,7 @@ def read_chunks(chunks: Iterable[bytes]) -> list[Result]:
     results: list[Result] = []
     for chunk in chunks:
         if chunk.startswith(b"{"):
-            results += [ending.as_result() for ending in _read_endings(b"[%b]" % chunk)]
+            results += [each for ending in _read_endings(b"[%b]" % chunk) for each in ending.as_results()]
         elif chunk.isdigit():
             results += [Result.of(index, ERASED, None, AttemptLog()) for index in range(int(chunk))]
         else:

@@ -93,6 +93,7 @@ function approvals.request(step, batch, call, lane, new)
     retention = new.retention, order = redis.call('INCR', COUNTER), digest = new.digest, terms = new.terms,
     facets = new.facets, permission = new.permission, request = steps.text(new.request),
     arguments = steps.text(new.arguments), secrets = new.secrets and steps.text(new.secrets),
+    grant = new.grant and steps.text(new.grant),
   })
   local earlier = permissions.find(step, approval)
   if earlier then

@@ -50,7 +50,8 @@ local function drop_calls(batch, indexes, kinds)
 end
 
 -- `results` has the `indexes` of the calls, their shared `status` and their `chunk`, and from `end_calls`
--- also `each` result apart, and `in_doubt`. `simple` and `frees` are as in `Finish` of reports.py.
+-- also `in_doubt`, and `each` ending apart: in a batch with unique values, one for each call.
+-- `simple` and `frees` are as in `Finish` of reports.py.
 -- `batch` is from batches.load, and is brought up to date.
 function settling.settle(step, batch, results)
   local indexes, chunk = results.indexes, results.chunk
@@ -78,14 +79,24 @@ end
 function settling.end_calls(step, batch, indexes, why)
   local states, logs = batches.values(batch, 'state:', indexes), batches.values(batch, 'log:', indexes)
   local endings, in_doubt = {}, require('doubt').may_have_lost_runs(step, batch)
+  local shared
   for position, index in ipairs(indexes) do
     local state = states[position] and cjson.decode(states[position]) or {}
-    endings[position] = cjson.encode({
-      index = index, status = why.status, cause = why.cause, reason = why.reason, at = step.stamp,
-      log = logs[position] or nil, running_since = state.state == 'running' and state.since or nil,
-      in_doubt = in_doubt or nil,
-    })
+    local log, running_since = logs[position] or nil, state.state == 'running' and state.since or nil
+    -- Calls with no past share an ending, or cancelling a queue that fills Redis would take more room than it frees.
+    local may_share = not (log or running_since or batch.has_unique)
+    if may_share and shared then
+      shared.alike = shared.alike or {}
+      table.insert(shared.alike, index)
+    else
+      endings[#endings + 1] = {
+        index = index, status = why.status, cause = why.cause, reason = why.reason, at = step.stamp, log = log,
+        running_since = running_since, in_doubt = in_doubt or nil,
+      }
+      if may_share then shared = endings[#endings] end
+    end
   end
+  for position, ending in ipairs(endings) do endings[position] = cjson.encode(ending) end
   settling.settle(step, batch, {
     indexes = indexes, status = why.status, chunk = table.concat(endings, ','), each = endings, in_doubt = in_doubt,
   })
