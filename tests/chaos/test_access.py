@@ -57,12 +57,13 @@ def test_tls_and_a_password_work_and_a_wrong_password_or_certificate_is_refused(
 
 def test_the_documented_acl_rule_is_enough(tmp_path):
     (rule,) = re.findall(r"ACL SETUSER toolfleet on >PASSWORD(.*?)```", docs(), re.DOTALL)
-    server = RedisServer(tmp_path / "redis")
+    server = RedisServer(tmp_path / "redis", "--maxmemory-policy", "volatile-lru")
     url = f"redis://toolfleet:{quote(PASSWORD, safe='')}@127.0.0.1:{server.port}/0"
     with Rig(tmp_path, redis=server, url=url, namespace="toolfleet") as rig:
         server.client.execute_command("ACL", "SETUSER", "toolfleet", "on", f">{PASSWORD}", *rule.split())
         try:
             use_everything(rig)
+            rig.until(lambda: server.client.pubsub_channels("__redis__:*"), "the watch on chords")
         finally:
             assert [(each["reason"], each["object"]) for each in server.client.acl_log(100)] == []
 
