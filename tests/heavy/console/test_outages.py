@@ -42,8 +42,15 @@ def test_two_replicas_behind_a_slow_proxy_and_one_of_them_dies(page, shop):
     first, second = shop.pause(refund(111)), shop.pause(refund(222))
     with closing(SlowProxy([shop.gateway.port, other.port], delay=0.25)) as proxy:
         shop.open(page, url=proxy.url)
+        votes = []  # They are held back, so that the button stays busy however late the test looks.
+        page.route(
+            "**/v1/approvals/*",
+            lambda route: votes.append(route) if route.request.method == "POST" else route.continue_(),
+        )
         button(page, "Approve").dblclick()
         expect(button(page, "Approve")).to_have_attribute("aria-busy", "true")
+        wait_until(lambda: page.title() and votes)  # Playwright runs the handler only during a call.
+        votes[0].continue_()
         expect(rows(page)).to_contain_text(["approved", "amount 222"])
         assert first.wait(30)[0].ok and len(proxy.connections) == 2
         other.process.kill()
@@ -52,7 +59,7 @@ def test_two_replicas_behind_a_slow_proxy_and_one_of_them_dies(page, shop):
         expect(rows(page)).to_contain_text(["approved", "denied", "amount 333"])
         expect(page.locator("#count")).to_have_text("1")
         expect(status(page)).to_have_text("Live")
-        assert shop.site.entries("refund") == ["refund A-1 111.0"]
+        assert (shop.site.entries("refund"), len(votes)) == (["refund A-1 111.0"], 1)
 
 
 def test_a_stalled_gateway_is_marked_stale_and_each_view_recovers(page, shop):
