@@ -6,7 +6,7 @@ PYTEST := pytest --numprocesses 3 --dist worksteal
 
 # The tests that also run on other versions of Python, Redis and the dependencies.
 CORE := tests/broker/test_batches.py tests/broker/test_approvals.py tests/broker/redis tests/broker/test_transport.py \
-	tests/worker/test_attempts.py tests/worker/test_own_tasks.py tests/worker/test_chords.py tests/worker/test_sent_tasks.py \
+	tests/worker/test_attempts.py tests/worker/test_chords.py tests/worker/test_sent_tasks.py \
 	tests/worker/test_celery_task_tool.py tests/broker/test_celery_internals.py tests/cli/test_run.py tests/test_local.py \
 	tests/registry/test_function.py tests/registry/test_gate.py tests/registry/test_unknown_fields.py tests/gateway/test_batches.py
 # Beside 3.11. The last is the newest.

@@ -3,7 +3,6 @@
 import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
-from contextvars import Context
 from typing import Generic, TypeVar
 
 from toolfleet_broker.errors import FleetUnavailable
@@ -26,7 +25,7 @@ class Coalescer(Generic[Question, Answer]):
         answer: asyncio.Future[Answer] = loop.create_future()
         self._waiting.append((question, share, answer))
         if self._sender is None or self._sender.done():
-            self._sender = loop.create_task(self._send_all(), context=Context())  # It serves every caller.
+            self._sender = loop.create_task(self._send_all())
         return answer
 
     async def _send_all(self) -> None:

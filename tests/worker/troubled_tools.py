@@ -9,11 +9,10 @@ import os
 import re
 import socket
 import time
-from asyncio import all_tasks
 from pathlib import Path
 
 from tests.tools import add, call, echo, note
-from toolfleet import AsyncFleet, Fleet, Registry, ToolAuth, ToolCredential, tool
+from toolfleet import Fleet, Registry, ToolAuth, ToolCredential, tool
 
 _files = {}
 
@@ -118,16 +117,6 @@ async def use_sync_fleet():
     return Fleet().run([call("echo", value=1)])[0].value
 
 
-async def cancel_tasks(spares_itself: bool = True):
-    await AsyncFleet().run([call("echo", value=1)])  # This opens a client, which the runner's calls share.
-    mine = asyncio.create_task(asyncio.Event().wait(), name="mine")
-    tasks = (asyncio.all_tasks() | all_tasks()) - {asyncio.current_task() if spares_itself else None}
-    for task in tasks:
-        task.cancel()
-    await asyncio.wait([mine])
-    return [task.get_name() for task in tasks]
-
-
 def terminate_child():
     child = multiprocessing.get_context("fork").Process(target=time.sleep, args=[3600])
     child.start()
@@ -170,7 +159,7 @@ AUTH = ToolAuth("bearer", credential_provider=lambda ctx: ToolCredential("bearer
 
 registry = Registry(
     [
-        *(echo, add, wait, wait_sync, pay, compute, keep_gil, hang, grow, segfault_async, cancel_tasks),
+        *(echo, add, wait, wait_sync, pay, compute, keep_gil, hang, grow, segfault_async),
         *(block_on_socket, block_for, block_for_good, use_sync_fleet, terminate_child, collect_garbage),
         tool(segfault, idempotent=True),
         tool(segfault_in_executor, idempotent=True),

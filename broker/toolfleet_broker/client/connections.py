@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-from contextvars import Context
 
 from toolfleet_broker.client.listener import Listener
 from toolfleet_broker.client.tool_names import ToolNames
@@ -16,7 +15,7 @@ class Client:
         self.listener = Listener(self.ledger)
         self.tool_names = ToolNames(self.ledger)
         # asyncio.run() cancels this as it ends, which closes the connection while its loop still runs.
-        self._keeper = asyncio.create_task(self._keep(), context=Context())
+        self._keeper = asyncio.create_task(self._keep())
 
     async def _keep(self) -> None:
         try:

@@ -4,7 +4,6 @@ import asyncio
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from contextvars import Context
 
 from redis import exceptions
 
@@ -60,10 +59,7 @@ class Listener:
     async def open(self) -> None:
         """Start listening. If Redis is out of reach, the caller's next command says so."""
         if not self._tasks:
-            # They serve every caller, and so do not belong to this one.
-            self._tasks = [
-                asyncio.create_task(job(), context=Context()) for job in (self._listen, self._poll)
-            ]
+            self._tasks = [asyncio.create_task(self._listen()), asyncio.create_task(self._poll())]
         await self._tried.wait()
 
     async def open_for_approvals(self) -> None:

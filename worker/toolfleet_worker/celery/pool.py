@@ -17,7 +17,6 @@ from toolfleet_registry.execution import django
 from toolfleet_registry.execution.log_records import mark_records
 from toolfleet_worker.celery.internals import share_current_app
 from toolfleet_worker.runner.main import run_in_process, run_separately
-from toolfleet_worker.runner.own_tasks import confine_all_tasks
 from toolfleet_worker.runner.reloading import can_reload, fork_hazard, reload_as_runner, take_handover
 from toolfleet_worker.runner.worker import Worker
 from toolfleet_worker.supervisor.fork_server import ForkServer, exit_after
@@ -57,7 +56,6 @@ class Pool(BasePool):  # type: ignore[misc]
             memory_descriptor=handover.memory if handover else None,
         )
         mark_records()
-        confine_all_tasks()
         if handover:
             sockets = [socket.socket(fileno=descriptor) for descriptor in handover.sockets]
             exit_after(partial(run_separately, self._worker, handover.row, sockets))
