@@ -125,6 +125,14 @@ def no_word_of_the_producer():
     rewrite("lib/doubt", {"return batch.first_accepted_at and": "return false and"})
 
 
+def no_root_turns():
+    rewrite("lib/batches", {"tonumber(root_turn or turn or 0)": "tonumber(turn or 0)"})
+
+
+def no_word_of_cancellations():
+    rewrite("lib/starts", {"if notice.note then": "if false then"})
+
+
 def no_doubt_of_approvals():
     rewrite("lib/approval_reading", {"return approval.status == 'pending' and": "return false and"})
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tests.chaos.journal import Entry
 from tests.tools import echo, note
-from toolfleet import Pause, Registry, ToolError, tool
+from toolfleet import AsyncFleet, Pause, Registry, ToolError, tool
 
 PAUSE_OVER, TWO_VOTES_OVER, DENY_OVER = 100, 700, 1000
 FLAKY_RETRIES = 2
@@ -58,6 +58,13 @@ async def flaky(ctx, seconds: float = 0):
 async def broken(ctx, seconds: float = 0, amount: int = 0):
     await once(ctx, seconds, amount=amount)
     raise ToolError("every attempt fails")
+
+
+@tool(idempotent=True)
+async def agent(ctx, child: dict, until: str):
+    """Once the file exists, makes a call of its own. Returns that call's status."""
+    await once(ctx, until=until)
+    return (await AsyncFleet().run([child], key=ctx.idempotency_key))[0].status
 
 
 async def block_loop(ctx, seconds: float):
@@ -125,7 +132,7 @@ async def slow_policy(name, args):
 
 registry = Registry(
     [
-        *(echo, once, blocking, flaky, broken),
+        *(echo, once, blocking, flaky, broken, agent),
         *(block_loop, block_for_good, hang, burn, keep_gil, segfault, poison),
         tool(echo, name="echo_again", idempotent=True),
         tool(once, name="again", idempotent=True),

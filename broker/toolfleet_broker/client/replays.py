@@ -63,8 +63,9 @@ def _objection(records: CallRecords, result: Result, confirm: bool) -> str | Non
     if records.resolution:
         return "was dealt with. Read its note before you confirm a replay"
     if is_effect_unknown(result, records):
+        when = " in a time that Redis has lost" if records.in_doubt and result.status != "lost" else ""
         return (
-            f"ended as {result.status}, and may have taken effect. "
+            f"ended as {result.status}, and may have taken effect{when}. "
             "Check whether it did; then confirm the replay, or mark the call as dealt with"
         )
     return None

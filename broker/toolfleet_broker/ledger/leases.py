@@ -43,6 +43,10 @@ class Leases:
         has_sentinels = store.connection.address.url.sentinel
         request = _Renew(runners, ms(store.settings.lease), trouble, has_sentinels, self._renewed_at)
         renewed = await store.once("runners/renew", request, Renewed)
+        if renewed.era is None:
+            # A flush breaks no connection, and the ledger learns of its server only from a new one.
+            await store.connection.close()
+            renewed = await store.once("runners/renew", request, Renewed)
         self._renewed_at = store.heard_at = renewed.now
         return renewed
 

@@ -83,6 +83,8 @@ class Incoming(Record):
     text: Text
     origin: str = ""
     """`origin_of` the source that it came from."""
+    turn: int = 0
+    """By which it is in doubt after a loss of writes: its number, unless it was in its list at one."""
     sender: Text | None = None
 
 
@@ -106,6 +108,7 @@ class Taken(Record):
     unreadable: Sequence[str] = ()
     chord_prefixes: Sequence[str] = ()
     """Each starts the keys of one app's chords, if Redis can evict them."""
+    loss_turn: int = -1
 
 
 class _CheckChords(Record):

@@ -54,6 +54,21 @@ class Caller(Record):
     index: str
 
 
+class Ancestor(Record):
+    """A Celery task that led to another. `key` is the digest of its batch's default key."""
+
+    id: str
+    key: str
+
+
+class Message(Record):
+    """The Celery message that brought a batch, which is in doubt with it. See scripts/lib/doubt.lua."""
+
+    task: str
+    turn: int
+    ancestors: list[Ancestor]
+
+
 class NewBatch(Struct, frozen=True):
     """Times are in ms."""
 
@@ -74,6 +89,7 @@ class NewBatch(Struct, frozen=True):
     """Each follow-up's arguments, by its name."""
     reply: str | None = None
     """The follow-up that answers a Celery task. An earlier batch with the same key gets it too."""
+    message: Message | None = None
     replay: Replay | None = None
 
 
@@ -118,6 +134,7 @@ class Plan(Record):
     fingerprint: str | None = None
     caller: Caller | None = None
     reply: Reply | None = None
+    message: Message | None = None
     replay: Replay | None = None
     first_accepted_at: int | None = None
     """When this producer first sent this batch, or one under its key, if it has before."""
@@ -164,6 +181,7 @@ def plan_of(batch: NewBatch, stand_ins: Mapping[str, str], watcher: str | None) 
         fingerprint=batch.key.fingerprint if batch.key else None,
         caller=batch.caller,
         reply=Reply(batch.reply, Text(followup_call(batch.followups[batch.reply]))) if batch.reply else None,
+        message=batch.message,
         replay=batch.replay,
     )
 

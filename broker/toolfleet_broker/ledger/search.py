@@ -108,6 +108,8 @@ class CallRecords(Record):
     """Whether it is among the kept failures."""
     holds_values: bool = False
     """Whether its `unique_by` values stayed taken, if it began."""
+    in_doubt: bool = False
+    """Whether it may have run, or been made again, in a time that Redis has lost."""
     is_old: bool = False
     """Whether it failed under format 1."""
     worker: str | None = None

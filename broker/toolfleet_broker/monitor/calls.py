@@ -74,7 +74,7 @@ class Loaded(NamedTuple):
 
 def is_effect_unknown(result: Result, records: CallRecords) -> bool:
     unsure = result.status in ("timeout", "cancelled") or records.holds_values
-    return result.status == "lost" or (unsure and result.log.attempts > 0)
+    return result.status == "lost" or records.in_doubt or (unsure and result.log.attempts > 0)
 
 
 async def load(ledger: Ledger, batch_id: str, indexes: Sequence[int]) -> list[Loaded]:

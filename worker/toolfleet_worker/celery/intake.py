@@ -24,7 +24,7 @@ from toolfleet_broker.ledger.wire import Text
 from toolfleet_broker.settings import Settings, ms
 from toolfleet_worker.celery.chord_watch import ChordWatch
 from toolfleet_worker.celery.senders import LOOK_AGAIN_SECONDS, Sender, Senders
-from toolfleet_worker.celery.task_batches import TaskBatches
+from toolfleet_worker.celery.task_batches import TaskBatches, withdrawal
 from toolfleet_worker.celery.task_messages import Task, read_task
 from toolfleet_worker.followups.task_answers import chord_of
 
@@ -124,7 +124,9 @@ class Intake:
                 again_at = min([task.eta, *(taken.now + chord.every for chord in chords)])
                 handled = replace(handled, again_at=again_at, sender=found, chords=chords)
             else:
-                batch = await self._batches.store(task, sender, is_revoked or 0 < task.expires <= taken.now)
+                is_withdrawn = is_revoked or 0 < task.expires <= taken.now
+                withdrawn = withdrawal(in_doubt=message.turn <= taken.loss_turn) if is_withdrawn else None
+                batch = await self._batches.store(task, sender, message.turn, withdrawn)
                 has_own_key, chords = bool(task.options.get("key")), self._chords(task, sender)
                 handled = replace(handled, batch=batch, has_own_key=has_own_key, chords=chords)
         except _PASSING:

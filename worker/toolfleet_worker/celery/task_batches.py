@@ -10,7 +10,7 @@ from toolfleet_broker.client.fleet import AsyncFleet
 from toolfleet_broker.client.submission import Submission
 from toolfleet_broker.errors import FleetFull, FleetUnavailable
 from toolfleet_broker.ledger.followups import TaskAnswer, Then
-from toolfleet_broker.ledger.new_batch import digest
+from toolfleet_broker.ledger.new_batch import Ancestor, Message, digest, key_digest
 from toolfleet_broker.ledger.records import encode
 from toolfleet_broker.settings import Settings
 from toolfleet_registry.errors import ToolfleetError
@@ -19,23 +19,30 @@ from toolfleet_registry.providers.calls import ToolCall
 from toolfleet_worker.celery.senders import Sender
 from toolfleet_worker.celery.task_messages import Task
 
-_WITHDRAWN = Outcome("cancelled", "Error: its Celery task was revoked or expired. The tool did not run.")
+
+def withdrawal(in_doubt: bool) -> Outcome:
+    """For a task that is revoked or expired. `in_doubt` says that Redis has lost writes since it was sent."""
+    effect = "The tool may have run." if in_doubt else "The tool did not run."
+    return Outcome("cancelled", f"Error: its Celery task was revoked or expired. {effect}")
 
 
 class TaskBatches:
     def __init__(self, settings: Settings) -> None:
         self._fleet = AsyncFleet(**msgspec.structs.asdict(settings))
 
-    async def store(self, task: Task, sender: Sender, withdrawn: bool) -> str:
-        """Returns the batch's id. A repeat is harmless. With `withdrawn`, its calls are cancelled unrun."""
+    async def store(self, task: Task, sender: Sender, turn: int, withdrawn: Outcome | None) -> str:
+        """Returns the batch's id. A repeat is harmless. With `withdrawn`, its calls end with that, unrun.
+
+        `turn` is that of the task's message.
+        """
         try:
-            return await self._store(task, sender, withdrawn)
+            return await self._store(task, sender, turn, withdrawn)
         except (FleetUnavailable, FleetFull):
             raise
         except (ValueError, TypeError, ToolfleetError) as error:
-            return await self._store(_refused(task, str(error)), sender, withdrawn)
+            return await self._store(_refused(task, str(error)), sender, turn, withdrawn)
 
-    async def _store(self, task: Task, sender: Sender, withdrawn: bool) -> str:
+    async def _store(self, task: Task, sender: Sender, turn: int, withdrawn: Outcome | None) -> str:
         request, fleet = task.request, self._fleet
         if task.options.get("approver") == "interactive":
             raise ValueError("approver='interactive' needs a terminal; use 'pause'")
@@ -50,12 +57,15 @@ class TaskBatches:
         followups[name] = TaskAnswer(
             encode(request).decode(), sender.app, task.single, task.failure, sender.others
         )
+        earlier = {each for each in (request.parent_id, request.root_id) if each and each != request.id}
+        ancestors = [Ancestor(each, key_digest(default_key(each), None)) for each in earlier]
         batch = replace(
             batch,
             options=replace(batch.options, task_id=request.id) if task.single else batch.options,
-            settled=dict.fromkeys(range(len(batch.calls)), _WITHDRAWN) if withdrawn else batch.settled,
+            settled=dict.fromkeys(range(len(batch.calls)), withdrawn) if withdrawn else batch.settled,
             followups=followups,
             reply=name,
+            message=Message(request.id, turn, ancestors),
         )
         return (await Submission(fleet.settings, batch).store()).id
 

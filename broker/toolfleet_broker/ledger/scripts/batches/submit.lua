@@ -88,6 +88,22 @@ local function adopt(step, id, caller)
   require('runners').notify(step, state.runner, {kind = 'awaits_child', batch = caller.batch, index = caller.index})
 end
 
+-- The turn of what brought the batch, if that may bring it twice. See lib/doubt.lua.
+local function find_root_turn(plan)
+  if plan.message then
+    local turn = plan.message.turn
+    for _, task in ipairs(plan.message.ancestors) do
+      local batch = require('tasks').find_batch(task.id, task.key)
+      if batch then turn = math.min(turn, batch.root_turn) end
+    end
+    return turn
+  end
+  local caller = plan.key and plan.caller
+  local state = caller and require('calls').state(caller.batch, caller.index)
+  if not (state and state.runner) then return nil end
+  return require('doubt').root_turn_of_child(batches.load(caller.batch), caller.index, state.since)
+end
+
 local function store(step, plan, key_retention)
   local id, hash, turn = plan.id, batches.key(plan.id), turns.next(step)
   if plan.staged then
@@ -105,6 +121,8 @@ local function store(step, plan, key_retention)
   if plan.first_accepted_at then
     redis.call('HSET', hash, 'first_accepted_at', hashes.digits(plan.first_accepted_at))
   end
+  local root_turn = find_root_turn(plan)
+  if root_turn then redis.call('HSET', hash, 'root_turn', hashes.digits(root_turn)) end
   if plan.bytes >= batches.LARGE_BYTES then redis.call('ZADD', batches.LARGE, plan.bytes, id) end
   listings.add_batch(step, id, turn, plan.labels)
   if plan.has_refusals then require('aftermath').of_submission(step, id) end
@@ -116,6 +134,7 @@ local function store(step, plan, key_retention)
   end
   -- Results that the producer gave itself are among the fields. If that is all of them, the batch is done.
   if plan.unsettled == 0 then require('settling').finish(step, batches.load(id)) end
+  if plan.message then require('tasks').cancel_if_revoked(step, id, plan.message.task) end
   if plan.caller then adopt(step, id, plan.caller) end
 end
 

@@ -65,7 +65,7 @@ local function of_failed(step, batch, results)
   local workers = {}
   for position, state in ipairs(states) do
     local call = calls[position]
-    call.call, call.grant = stored[position], grants[position]
+    call.call, call.grant, call.in_doubt = stored[position], grants[position], results.in_doubt or nil
     -- Its `unique_by` values stay taken, which says that its effect is unknown.
     call.holds_values = batch.has_unique and not results.frees
       and redis.call('HEXISTS', batch.hash, 'unique:' .. call.index) == 1 or nil
@@ -74,6 +74,10 @@ local function of_failed(step, batch, results)
       call.worker = workers[state.runner]
       if status == 'lost' then deaths.count_lost(state.runner) end
     end
+  end
+  -- The ledger has no start of a call that may have run, and without one its key would go with the batch.
+  if results.in_doubt and batch.key and not require('retention').is_spent(step, batch.key) then
+    redis.call('HSET', batch.hash, 'began', '1')
   end
   if status == 'lost' and results.each then note_lost(step, batch, calls) end
   record_failures(step, batch, status, calls, {number = batch.chunks + 1, text = results.chunk})

@@ -24,10 +24,10 @@ function batches.load(id)
   local hash = BATCH .. id
   local calls, settled, chunks, bytes, turn, retention, deadline, expires, cancelled, watchers, streams, followups,
     parent, owner, identity, key, has_unique, has_witnessed, has_revoked, has_paused,
-    first_accepted_at = unpack(redis.call('HMGET', hash,
+    first_accepted_at, root_turn = unpack(redis.call('HMGET', hash,
     'calls', 'settled', 'chunks', 'bytes', 'turn', 'retention', 'deadline', 'expires', 'cancelled', 'watchers',
     'streams', 'followups', 'parent', 'owner', 'identity', 'key', 'has_unique', 'has_witnessed', 'has_revoked',
-    'has_paused', 'first_accepted_at'))
+    'has_paused', 'first_accepted_at', 'root_turn'))
   return calls and {
     id = id, hash = hash, calls = tonumber(calls), settled = settled and tonumber(settled) or 0,
     chunks = chunks and tonumber(chunks) or 0, bytes = bytes and tonumber(bytes) or 0,
@@ -36,6 +36,7 @@ function batches.load(id)
     cancelled = cancelled, watchers = watchers, streams = streams, followups = followups, parent = parent,
     owner = owner, identity = identity, key = key, has_unique = has_unique, has_witnessed = has_witnessed,
     has_revoked = has_revoked, has_paused = has_paused, first_accepted_at = first_accepted_at,
+    root_turn = tonumber(root_turn or turn or 0),
   } or nil
 end
 

@@ -11,6 +11,11 @@
 -- witness may be missing, a producer's word that it sent the batch before puts its calls in doubt. The word
 -- comes with the batch, or as that producer next connects, and then it covers unique values too.
 --
+-- What brings a batch can come back with a snapshot, and bring it again: a Celery message, the task before it in a
+-- chain, or the call that submits it. So a batch is in doubt by its `root_turn`, which is the turn of that.
+--
+-- One runner is told of each cancellation, and testifies to it. No call goes on unless that runner has testified.
+--
 -- A runner that nobody saw join could run a call unseen. So a newcomer takes no such call of a batch older
 -- than itself, until an earlier runner has heard of it.
 local steps = require('steps')
@@ -130,6 +135,20 @@ function doubt.start_ledger(step)
   redis.call('HSET', server.KEY, 'accounts_from', step.stamp)
 end
 
+-- The messages that were in Celery's lists at a loss, or nil. They count as of its `turn`. Once a worker has looked,
+-- `left` is their number in each list.
+function doubt.load_backlog()
+  local backlog = redis.call('HGET', server.KEY, 'backlog')
+  return backlog and cjson.decode(backlog) or nil
+end
+
+function doubt.shrink_backlog(backlog, counts)
+  backlog.left = {}
+  for list, count in pairs(counts) do backlog.left[list] = count > 0 and count or nil end
+  if not next(backlog.left) then return redis.call('HDEL', server.KEY, 'backlog') end
+  redis.call('HSET', server.KEY, 'backlog', cjson.encode(backlog))
+end
+
 -- `inquiry` has `provable` if witnesses can account for every run, and `lost_after` if it is known that no earlier
 -- write is missing. After a failover it has `heard_at` and `safe_until`: the old primary did nothing without this
 -- replica between those times.
@@ -138,6 +157,8 @@ function doubt.open_inquiry(step, inquiry)
   local witnesses = doubt.start_era(step, inquiry.lost_after or '0')
   inquiry.at, inquiry.turn = step.stamp, turns.next(step)
   inquiry.order = redis.call('GET', APPROVAL_COUNTER) or '0'
+  local backlog = doubt.load_backlog() or {turn = hashes.digits(inquiry.turn)}
+  redis.call('HSET', server.KEY, 'backlog', cjson.encode({turn = backlog.turn}))
   if #witnesses == 0 then return close(step, inquiry, 'unknown') end
   for _, id in ipairs(witnesses) do redis.call('SADD', AWAITED, id) end
   redis.call('HSET', server.KEY, 'inquiry', cjson.encode(inquiry))
@@ -158,6 +179,13 @@ function doubt.hear_worker(step, renewed_at, lease)
   elseif step.now - renewed_at >= lease then
     spoil(inquiry) -- It may have been given up for dead, and then not told of those who joined.
   end
+end
+
+-- `note` has a revoked Celery `task`, or a `batch` with its `cause` and perhaps one call's `index`.
+function doubt.tell_of_cancellation(step, note)
+  if server.load().durable then return end -- If such a server loses writes, no call goes on.
+  local freshest = redis.call('ZRANGE', runners.LEASES, '-1', '-1')[1]
+  if freshest then runners.notify(step, freshest, {kind = 'work', note = {cancelled = note}}) end
 end
 
 -- `run` is what `describe_run` gave.
@@ -227,24 +255,41 @@ function doubt.screen(step, facts, batch, indexes)
     return {}, indexes, 'doubt'
   end
   local doubt_turn = tonumber(facts.doubt_turn or -1)
-  if batch.turn > doubt_turn and not batch.has_witnessed then return indexes, {} end
+  if batch.root_turn > doubt_turn and not batch.has_witnessed then return indexes, {} end
   local sure, unsure = {}, {}
   for _, index in ipairs(indexes) do
     local witnessed, confirmed = unpack(redis.call('HMGET', batch.hash, 'witnessed:' .. index, 'confirmed:' .. index))
-    table.insert(not witnessed and tonumber(confirmed or batch.turn) > doubt_turn and sure or unsure, index)
+    table.insert(not witnessed and tonumber(confirmed or batch.root_turn) > doubt_turn and sure or unsure, index)
   end
   return sure, unsure, 'doubt'
 end
 
+-- What has a turn up to this one was there when Redis last may have lost writes.
+function doubt.last_loss_turn()
+  local inquiry = load_inquiry()
+  return inquiry and hashes.digits(inquiry.turn) or redis.call('HGET', server.KEY, 'loss_turn')
+end
+
 -- Whether Redis may have lost a run of the batch, so that the ledger can't say that a call of it did not run.
 function doubt.may_have_lost_runs(step, batch)
-  local inquiry = load_inquiry()
-  local loss_turn, paused_until = unpack(redis.call('HMGET', server.KEY, 'loss_turn', 'paused_until'))
-  if batch.turn <= tonumber(inquiry and inquiry.turn or loss_turn or -1) then return true end
+  if batch.root_turn <= tonumber(doubt.last_loss_turn() or -1) then return true end
   -- A newer batch may be the second sending of one that Redis lost, which witnesses tell or have yet to tell.
   if not (batch.key or batch.first_accepted_at) then return false end
-  if inquiry or tonumber(paused_until or 0) > step.now then return true end
+  if load_inquiry() or tonumber(redis.call('HGET', server.KEY, 'paused_until') or 0) > step.now then return true end
   return may_have_run_unseen(step, batch, true) or require('retention').is_spent(step, batch.key or batch.id)
+end
+
+-- Whether a call of a batch with this turn may have been made again, in a time that no witness has told of.
+function doubt.may_have_lost_reruns(turn)
+  local inquiry = load_inquiry()
+  return tonumber(turn) <= tonumber(inquiry and inquiry.turn or redis.call('HGET', server.KEY, 'doubt_turn') or -1)
+end
+
+-- The root turn for the keyed child of a call whose attempt began at `since`. An attempt that began before the last
+-- loss was never undone, so it is not the second to submit this child.
+function doubt.root_turn_of_child(parent, index, since)
+  if doubt.loss_since(tonumber(since)) then return nil end
+  return tonumber(redis.call('HGET', parent.hash, 'confirmed:' .. index) or parent.root_turn)
 end
 
 -- A runner is back that Redis knows nothing of, as after a restart with no data. No inquiry can list the

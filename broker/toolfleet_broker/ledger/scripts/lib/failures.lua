@@ -2,7 +2,7 @@
 --
 -- It has the batch's fields in COPIED, the chunks of results that these calls are in, and for each call:
 --   status:N, call:N, grant:N    how it ended, its `StoredCall`, and its approval's `Grant`
---   about:N                      {chunk, worker, holds_values, is_old}
+--   about:N                      {chunk, worker, holds_values, in_doubt, is_old}
 --   replayed:N, resolution:N     what an operator did about it
 -- `resent` is the batch with which the agent has made all these calls again. See lib/reruns.lua.
 -- `kept`, `bytes` and `lost` are its share of the totals, and `listings` names those that it is in.
@@ -20,7 +20,7 @@ local FAILURES, ORDER = steps.PREFIX .. 'failures:', steps.PREFIX .. 'failure-or
 failures.TOTALS = steps.PREFIX .. 'failure-totals'
 local COPIED = {
   'calls', 'created', 'turn', 'tools', 'tool_of', 'identity', 'session', 'owner', 'options', 'heads',
-  'key', 'fingerprint', 'key_retention',
+  'key', 'fingerprint', 'key_retention', 'root_turn',
 }
 local SHARES = {'kept', 'bytes', 'lost'}
 -- Added to the time by which failures are let go, so that a flood of errors never pushes out a `lost` call.
@@ -88,8 +88,8 @@ local function add_listings(step, id, stored, status, calls)
   return cjson.encode(names)
 end
 
--- `calls` are {index, tool, call, grant, worker, holds_values, is_old}. They ended with `status`, and their
--- results are in `chunk`, which is {number, text}.
+-- `calls` are {index, tool, call, grant, worker, holds_values, in_doubt, is_old}. They ended with `status`, and
+-- their results are in `chunk`, which is {number, text}.
 function failures.keep(step, batch, status, calls, chunk)
   local hash, fields, bytes = FAILURES .. batch.id, {}, BYTES_A_CALL * #calls
   local function put(field, value)
@@ -111,7 +111,10 @@ function failures.keep(step, batch, status, calls, chunk)
     put('status:' .. call.index, status)
     put('call:' .. call.index, call.call)
     put('grant:' .. call.index, call.grant)
-    local about = {chunk = chunk.number, worker = call.worker, holds_values = call.holds_values, is_old = call.is_old}
+    local about = {
+      chunk = chunk.number, worker = call.worker, holds_values = call.holds_values, in_doubt = call.in_doubt,
+      is_old = call.is_old,
+    }
     put('about:' .. call.index, cjson.encode(about))
   end
   local added = {kept = #calls, bytes = bytes, lost = status == 'lost' and #calls or 0}

@@ -10,13 +10,13 @@ local starts = {}
 function starts.new(step, facts, joined)
   local paused = facts.inquiry or server.lacks_replica(step, facts)
     or (facts.paused_until and tonumber(facts.paused_until) > step.now)
-  -- Only batches with a turn above `floor` may start such calls.
+  -- Only batches with a root turn above `floor` may start such calls.
   local floor = paused and math.huge or joined
   return {facts = facts, paused = paused, floor = floor, runs = steps.as_pruned(step, {}), any = false}
 end
 
 function starts.must_wait(record, batch)
-  return record.floor and batch.turn <= record.floor
+  return record.floor and batch.root_turn <= record.floor
 end
 
 -- Ends those of the calls that may have run before. Returns the others.
@@ -34,6 +34,13 @@ function starts.note(record, batch, indexes)
   if not record.facts.durable or record.facts.replicas ~= '0' then record.runs[#record.runs + 1] = run end
   record.any = true
   return run
+end
+
+-- A notice can bring a note of a cancellation, which the runner remembers along with its runs.
+function starts.add_notes(record, notices)
+  for _, notice in ipairs(notices) do
+    if notice.note then record.runs[#record.runs + 1], record.any, notice.note = notice.note, true, nil end
+  end
 end
 
 return starts

@@ -39,4 +39,25 @@ function tasks.cancel(step, batch, terminate)
   cancelling.cancel(step, batch.id, 'revoked')
 end
 
+-- The task may have been revoked while its batch was on the way.
+function tasks.cancel_if_revoked(step, batch_id, id)
+  local batch = redis.call('ZSCORE', tasks.REVOKED, id) and batches.load(batch_id)
+  if batch then tasks.cancel(step, batch, false) end
+end
+
+-- `task` is a `RevokedTask` of messages.py. It is remembered, in case its message is yet to come.
+function tasks.revoke(step, task, terminate)
+  if redis.call('ZADD', tasks.REVOKED, step.stamp, task.id) == 1 then
+    require('doubt').tell_of_cancellation(step, {task = task})
+  end
+  local delayed = redis.call('HGET', tasks.DELAYED, task.id)
+  if delayed then redis.call('ZADD', tasks.DUE, 'XX', step.stamp, delayed) end
+  local batch = tasks.find_batch(task.id, task.key)
+  if batch then
+    tasks.cancel(step, batch, terminate)
+  elseif task.batch then
+    require('cancelling').cancel_call(step, task.batch, task.index, terminate)
+  end
+end
+
 return tasks

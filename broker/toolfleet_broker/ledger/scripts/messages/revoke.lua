@@ -7,17 +7,7 @@ local hashes = require('hashes')
 local tasks = require('tasks')
 
 return steps.write(function(step, request)
-  for _, task in ipairs(request.tasks) do
-    redis.call('ZADD', tasks.REVOKED, step.stamp, task.id)
-    local delayed = redis.call('HGET', tasks.DELAYED, task.id)
-    if delayed then redis.call('ZADD', tasks.DUE, 'XX', step.stamp, delayed) end
-    local batch = tasks.find_batch(task.id, task.key)
-    if batch then
-      tasks.cancel(step, batch, request.terminate)
-    elseif task.batch then
-      require('cancelling').cancel_call(step, task.batch, task.index, request.terminate)
-    end
-  end
+  for _, task in ipairs(request.tasks) do tasks.revoke(step, task, request.terminate) end
   redis.call('ZREMRANGEBYSCORE', tasks.REVOKED, '-inf', hashes.digits(step.now - request.retention))
   redis.call('ZREMRANGEBYRANK', tasks.REVOKED, 0, -1 - request.most)
   return {replicas = require('server').replicas_to_confirm(step)}

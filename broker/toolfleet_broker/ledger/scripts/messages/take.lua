@@ -4,11 +4,12 @@
 -- In:  sources (each a `Source` of messages.py; none to take nothing), own_db, lease, handled (each a `Handled`).
 -- Out: now, messages (each an `Incoming`), lists (to wait on), `more` if others may wait,
 --      next_due (when one is to come again), any_revoked, unreadable (the keys of such sources),
---      chord_prefixes (to watch).
+--      chord_prefixes (to watch), loss_turn (messages up to it may have been handled in a time that Redis lost).
 local steps = require('steps')
 local hashes = require('hashes')
 local batches = require('batches')
 local databases = require('databases')
+local doubt = require('doubt')
 local tasks = require('tasks')
 local turns = require('turns')
 
@@ -20,8 +21,7 @@ local function attach_to_batch(step, handled)
   if not batch or batch.expires then return end -- The task has been answered already.
   for _, chord in ipairs(handled.chords or {}) do require('chords').hold(step, batch, chord) end
   if handled.has_own_key then tasks.remember(batch, handled.task) end
-  -- It may have been revoked while its batch was on the way.
-  if redis.call('ZSCORE', tasks.REVOKED, handled.task) then tasks.cancel(step, batch, false) end
+  tasks.cancel_if_revoked(step, batch.id, handled.task)
 end
 
 local function note_handled(step, handled)
@@ -35,7 +35,7 @@ local function note_handled(step, handled)
     for _, chord in ipairs(handled.chords or {}) do require('chords').keep(step, chord, handled.again_at) end
     return
   end
-  redis.call('HDEL', tasks.MESSAGES, number, 'origin:' .. number, 'sender:' .. number)
+  redis.call('HDEL', tasks.MESSAGES, number, 'origin:' .. number, 'sender:' .. number, 'turn:' .. number)
   redis.call('ZREM', tasks.DUE, number)
   if handled.task then redis.call('HDEL', tasks.DELAYED, handled.task) end
   if handled.batch then attach_to_batch(step, handled) end
@@ -52,9 +52,9 @@ end
 local function take_due(step, taken)
   for _, number in ipairs(redis.call('ZRANGEBYSCORE', tasks.DUE, '-inf', step.stamp, 'LIMIT', 0, MOST)) do
     if not has_room(taken) then return end
-    local text, origin, sender =
-      unpack(redis.call('HMGET', tasks.MESSAGES, number, 'origin:' .. number, 'sender:' .. number))
-    add(taken, {number = number, text = text, origin = origin, sender = steps.attach(step, sender)})
+    local text, origin, sender, turn =
+      unpack(redis.call('HMGET', tasks.MESSAGES, number, 'origin:' .. number, 'sender:' .. number, 'turn:' .. number))
+    add(taken, {number = number, text = text, origin = origin, turn = turn, sender = steps.attach(step, sender)})
   end
 end
 
@@ -65,15 +65,27 @@ local function lists_of(source)
   return redis.call('EXISTS', unpack(lists)) == 0 and {source.key} or {source.key, unpack(lists)}
 end
 
+-- How many of a list's oldest messages Redis may have had when it lost writes. Nothing tells when one was sent, so
+-- at the first look those are all of them.
+local function count_in_doubt(backlog, name, list)
+  if not backlog then return 0 end
+  local length = redis.call('LLEN', list)
+  return backlog.left and math.min(backlog.left[name] or 0, length) or length
+end
+
 local function pop(taken, source)
-  local origin = source.db .. ' ' .. source.key
+  local origin, backlog = source.db .. ' ' .. source.key, taken.backlog
   for _, list in ipairs(lists_of(source)) do
-    local before = #taken.messages
+    local name = source.db .. ' ' .. list
+    -- Several sources can have the same list.
+    local before, in_doubt = #taken.messages, taken.in_doubt[name] or count_in_doubt(backlog, name, list)
     while has_room(taken) do
       local text = redis.call('RPOP', list)
       if not text then break end
-      add(taken, {text = text, origin = origin})
+      add(taken, {text = text, origin = origin, turn = in_doubt > 0 and backlog.turn})
+      in_doubt = in_doubt - 1
     end
+    taken.in_doubt[name] = in_doubt
     if list == source.key or #taken.messages > before then
       taken.lists[#taken.lists + 1] = {key = list, db = source.db}
     end
@@ -84,21 +96,24 @@ local function lease(step, message, till)
   if not message.number then
     local number = hashes.digits(turns.next(step))
     redis.call('HSET', tasks.MESSAGES, number, message.text, 'origin:' .. number, message.origin)
+    if message.turn then redis.call('HSET', tasks.MESSAGES, 'turn:' .. number, message.turn) end
     message.number = number
   end
+  message.turn = message.turn or message.number
   redis.call('ZADD', tasks.DUE, till, message.number)
   message.text = steps.attach(step, message.text)
 end
 
 return steps.write(function(step, request)
   for _, handled in ipairs(request.handled) do note_handled(step, handled) end
-  local sources, taken = request.sources, {messages = {}, lists = {}, bytes = 0}
+  local sources, taken = request.sources, {messages = {}, lists = {}, bytes = 0, in_doubt = {}}
   if #sources == 0 then return {now = step.stamp} end
   for _, stored in ipairs(redis.call('HVALS', tasks.APPS)) do
     local source = cjson.decode(stored)
     if source.key then sources[#sources + 1] = source end
   end
   take_due(step, taken)
+  taken.backlog = doubt.load_backlog()
   local unreadable = {}
   for _, source in ipairs(sources) do
     -- An ACL may keep the fleet from one app's keys, and that must not hold up the others.
@@ -106,11 +121,12 @@ return steps.write(function(step, request)
       unreadable[#unreadable + 1] = source.key
     end
   end
+  if taken.backlog then doubt.shrink_backlog(taken.backlog, taken.in_doubt) end
   for _, message in ipairs(taken.messages) do lease(step, message, hashes.digits(step.now + request.lease)) end
   return {
     now = step.stamp, messages = taken.messages, lists = taken.lists, more = not has_room(taken),
     next_due = redis.call('ZRANGE', tasks.DUE, 0, 0, 'WITHSCORES')[2],
     unreadable = unreadable, any_revoked = redis.call('EXISTS', tasks.REVOKED) == 1,
-    chord_prefixes = redis.call('SMEMBERS', tasks.CHORD_PREFIXES),
+    chord_prefixes = redis.call('SMEMBERS', tasks.CHORD_PREFIXES), loss_turn = doubt.last_loss_turn(),
   }
 end)

@@ -87,6 +87,7 @@ return steps.write(function(step, request)
   if request.woken then pools.pass_on(request.pool, slice, left) end
   if slice and not left then pools.call_off(request.pool) end
   local notices = read_notices(request.runner)
+  starts.add_notes(record, notices)
   redis.call('HSET', key, 'exchange', hashes.digits(request.number), 'told', hashes.digits(#notices))
   return {
     outcome = 'done', lost = step.lost,

@@ -24,11 +24,12 @@ end
 return steps.read(function(step, request)
   local batch, failed = batches.find(step, request.batch), failures.key(request.batch)
   local hash, has_failures = batch and batch.hash or failed, redis.call('EXISTS', failed) == 1
-  local stored = hashes.get(hash, {'calls', 'tools', 'tool_of', 'created', 'turn', 'owner'})
+  local stored = hashes.get(hash, {'calls', 'tools', 'tool_of', 'created', 'turn', 'root_turn', 'owner'})
   if not stored.tools or request.indexes[1] >= tonumber(stored.calls) then return end
   local tools, bytes, chunks, wants_page = cjson.decode(stored.tools), 0, {}, false
   local found = {place = listings.place(stored.created, stored.turn), owner = stored.owner, calls = {}, chunks = {}}
   local resent = has_failures and redis.call('HGET', failed, 'resent')
+  local may_be_rerun = has_failures and require('doubt').may_have_lost_reruns(stored.root_turn or stored.turn)
   local function attach(text)
     bytes = bytes + #(text or '')
     return steps.attach(step, text)
@@ -49,6 +50,7 @@ return steps.read(function(step, request)
       call = attach(call.call), grant = attach(call.grant or call.granted), state = attach(call.state),
       log = attach(call.log), progress = attach(call.progress), holds_values = about.holds_values,
       resent = call.status and resent, is_old = about.is_old,
+      in_doubt = call.status and (about.in_doubt or may_be_rerun),
     })
   end
   if request.with_head then
