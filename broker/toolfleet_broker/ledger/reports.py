@@ -133,6 +133,7 @@ class Reports:
         self._small: deque[_Waiting] = deque()
         self._large: deque[_Waiting] = deque()
         self._joinable: dict[Hashable, _Waiting] = {}
+        self._progress: dict[tuple[str, str, int], ShowProgress] = {}
         self._spill = Spill()
 
     def __bool__(self) -> bool:
@@ -223,8 +224,14 @@ class Reports:
         self._add(report, 1 + _PAUSE_CALLS, len(approval.arguments.data))
 
     def progress(self, call: Claimed, progress: Progress) -> None:
+        """It takes the place of one that still waits, so that none pile up while Redis is away."""
         call.has_progress = True
-        self._add(ShowProgress(call.batch, [str(call.index)], call.exchange, Text(encode(progress))))
+        index, text = str(call.index), Text(encode(progress))
+        if report := self._progress.get(key := (call.batch, index, call.exchange)):
+            report.progress = text
+        else:
+            report = self._progress[key] = ShowProgress(call.batch, [index], call.exchange, text)
+            self._add(report)
 
     def body_ended(self, call: Claimed) -> None:
         self._add(BodyEnded(call.batch, [str(call.index)], call.exchange))
@@ -242,6 +249,8 @@ class Reports:
                 calls, taken = calls + waiting.calls, taken + waiting.size
                 if isinstance(report := waiting.report, Finish):
                     report.results = self._chunk_of(waiting.results)
+                elif isinstance(report, ShowProgress):
+                    del self._progress[report.batch, report.indexes[0], report.exchange]
                 reports.append(report)
         self.size -= taken
         return sorted(reports, key=lambda report: _ORDER.get(type(report), 0))

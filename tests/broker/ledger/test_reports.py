@@ -1,6 +1,7 @@
 """Which of a runner's reports are sent as one."""
 
 from toolfleet_broker.ledger.reports import Claimed, Finish, Reports
+from toolfleet_registry.context import Progress
 from toolfleet_registry.execution.outcomes import Outcome
 from toolfleet_worker.runner.reporting import report_end
 
@@ -11,3 +12,12 @@ def test_a_call_that_ended_with_its_question_open_shares_its_report_with_no_othe
     for call in calls:
         report_end(reports, call, Outcome("cancelled"), now=0)
     assert [each.indexes for each in reports.take() if isinstance(each, Finish)] == [["0", "2"], ["1"]]
+
+
+def test_progress_does_not_pile_up_while_nothing_is_taken():
+    reports, call = Reports(), Claimed("batch", 0, 1, 0)
+    for _ in range(2):
+        for done in range(100):
+            reports.progress(call, Progress("working", done, 100))
+        (report,) = reports.take()
+        assert b"99" in report.progress.data
