@@ -113,6 +113,19 @@ def test_a_call_that_an_edit_makes_a_repeat_says_so_and_answers_none_of_its_own_
     assert (repeat.wait(30)[0].status, bank.entries("paid")) == ("denied", ["paid L 1"])
 
 
+def test_nor_does_one_that_an_edit_gives_new_values_however_many_repeats_wait(bank):
+    fleet = bank.fleet()
+    first = fleet.submit([call("gated", order="N")])
+    (approval,) = first.wait_until_blocked(30).approvals
+    repeats = fleet.submit([call("gated", order="N")] * 1000)
+    assert [each.id for each in repeats.wait_until_blocked(30).approvals] == [approval.id]
+    approval.approve(by="desk-1", arguments={"order": "O"})
+    assert first.wait(30)[0].ok
+    wait_until(lambda: "ok" in (status := repeats.status()).counts or status.blocked)
+    repeats.cancel()
+    assert {result.status for result in repeats.wait(30)} == {"cancelled"}
+
+
 def test_a_repeat_that_comes_as_the_first_call_ends_keeps_no_slot():
     first_ends, both_run = defaultdict(asyncio.Event), asyncio.Barrier(2)
 

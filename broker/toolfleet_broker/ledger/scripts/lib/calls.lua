@@ -1,6 +1,6 @@
 -- One call's state between its attempts. A queued call has none stored.
 -- The others are {state = 'claimed' | 'running', ...} (see lib/claims.lua), {state = 'retrying', lane, till},
--- {state = 'awaiting_approval', approval} and {state = 'awaiting_first', first, lane} (see lib/unique.lua).
+-- {state = 'awaiting_approval', approval} and {state = 'awaiting_first', first, values, lane} (see lib/unique.lua).
 local batches = require('batches')
 local lanes = require('lanes')
 local timers = require('timers')

@@ -12,8 +12,8 @@ local timers = require('timers')
 local unique = {}
 
 local UNIQUE, OF_IDENTITY = steps.PREFIX .. 'unique:', steps.PREFIX .. 'unique-of:'
--- By a call's name: the repeats that wait for it, and one copy of its `result` for them, with its count of `readers`.
--- The values' record can't serve them, since it may be gone before their turn comes.
+-- By a call's name: the repeats that wait for it, and one copy of its `result` for them, with its `values` and its
+-- count of `readers`. The values' record can't serve them, since it may be gone before their turn comes.
 local REPEATS, HANDED = steps.PREFIX .. 'repeats:', steps.PREFIX .. 'repeats-result:'
 local REQUEUE_COST = 2
 -- Of first calls' results in one reply, which counts towards Redis's memory until it is read.
@@ -27,10 +27,10 @@ function unique.forget(_, values)
 end
 
 -- With no `result`, each repeat tries to take the values itself.
-local function release_repeats(step, name, result)
+local function release_repeats(step, name, result, values)
   if redis.call('EXISTS', REPEATS .. name) == 0 then return end
   -- Its first reader is the timer, which adds the repeats.
-  if result then redis.call('HSET', HANDED .. name, 'result', result, 'readers', '1') end
+  if result then redis.call('HSET', HANDED .. name, 'result', result, 'values', values, 'readers', '1') end
   timers.set('repeats', name, step.now)
 end
 
@@ -39,14 +39,15 @@ local function drop_reader(name)
 end
 
 function unique.requeue_repeats(step, name)
-  local has_result = redis.call('EXISTS', HANDED .. name) == 1
+  local values = redis.call('HGET', HANDED .. name, 'values')
   repeat
     local waiting = redis.call('LPOP', REPEATS .. name)
     if not waiting then return drop_reader(name) end
     local batch_id, index = calls.split(waiting)
     local state = calls.state(batch_id, index)
     if state and state.first == name then
-      if has_result then
+      -- Some may have waited for the values that the call had before an edit.
+      if state.values == values then
         redis.call('HSET', batches.key(batch_id), 'first:' .. index, name)
         redis.call('HINCRBY', HANDED .. name, 'readers', '1')
       end
@@ -116,7 +117,7 @@ function unique.reserve(step, batch, index, lane, report)
     return {verdict = 'ended'}, {status = 'invalid', cause = 'not_unique', reason = report.refusal}
   end
   if record.expires then return answer_repeat(step, batch, index, lane, record.call, UNIQUE .. report.values) end
-  calls.set_state(batch.id, index, {state = 'awaiting_first', first = record.call, lane = lane})
+  calls.set_state(batch.id, index, {state = 'awaiting_first', first = record.call, values = report.values, lane = lane})
   redis.call('RPUSH', REPEATS .. record.call, calls.name(batch.id, index))
   return {verdict = 'wait'}
 end
@@ -158,7 +159,7 @@ function unique.settle(step, batch, results)
       end
       -- That another batch was cancelled is no answer to a repeat.
       local answers_repeats = not (is_free and results.status == 'cancelled')
-      release_repeats(step, calls.name(batch.id, index), answers_repeats and result)
+      release_repeats(step, calls.name(batch.id, index), answers_repeats and result, values)
     end
   end
 end
