@@ -1,11 +1,14 @@
 """A Redis that fills up stays within its bounds, drops nothing, and still obeys its operator."""
 
 import re
+import socket
+import time
 from contextlib import suppress
 
 import pytest
 
 from tests.chaos.rig import Rig
+from tests.leaks import leaked_keys
 from tests.processes import RedisServer
 from toolfleet import FleetFull
 from toolfleet_broker.client.background import wait_for
@@ -134,6 +137,52 @@ def test_cancelling_all_the_calls_that_fill_redis_stays_within_the_bound(tmp_pat
             batch.cancel()
             batch.wait(30)
         assert rig.redis.client.info("memory")["used_memory_peak"] < 1.5 * most
+
+
+@pytest.mark.parametrize(
+    ("kind", "named"),
+    [
+        ("batches", r"largest batches are \w+ \(1.0 MiB\)"),
+        ("history", r"history takes [5-9]\.\d MiB"),
+        ("unique_results", r"unique_by take [5-9]\.\d MiB"),
+        ("webhooks", r"1.0 MiB, kept for its webhook"),
+    ],
+)
+def test_the_status_says_what_fills_redis_and_an_operator_can_free_it(tmp_path, kind, named):
+    with Rig(tmp_path, redis=redis_with(tmp_path, 0)) as rig, socket.socket() as refusing:
+        refusing.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{refusing.getsockname()[1]}/"
+        (rig.site.folder / "large.py").write_text(TOOLS)
+        rig.site.worker("large:registry", runners=1, webhook_allow=url, webhook_secret="whsec_" + "a" * 44)
+        rig.release()
+        fleet, client, start = rig.fleet, rig.redis.client, time.time()
+        for order in range(6):
+            name, arguments = {
+                "history": ("publish", {"text": "x" * 1_000_000}),
+                "unique_results": ("once", {"order": order, "until": rig.latch}),
+            }.get(kind, ("large", {"until": rig.latch}))
+            calls = [{"name": name, "arguments": arguments}]
+            batch = fleet.submit(calls, key=str(order), webhook=url if kind == "webhooks" else None)
+            for approval in batch.wait_until_blocked(30).approvals:
+                approval.approve(by="desk-1")
+            assert batch.wait(30)[0].ok
+            if kind != "batches":
+                batch.delete()
+        client.config_set("maxmemory", 5 * MIB)
+        assert re.search(named, fleet.status().held_back)
+
+        assert fleet.prune(kind, before=start, by="desk-1") == 0
+        counts = []  # A webhook that is being tried at this moment is left for the next time.
+        rig.until(
+            lambda: counts.append(fleet.prune(kind, before=time.time() + 1, by="desk-1")) or sum(counts) == 6,
+            "all to be pruned",
+        )
+        assert fleet.events.actions()[0].kind == kind
+        rig.until(lambda: not fleet.status().held_back, "room")
+        client.config_set("maxmemory", 0)
+        assert fleet.run(calls, key="5")[0].status == ("invalid" if kind == "unique_results" else "lost")
+        assert not client.exists(f"{rig.prefix}sizes")
+        assert not leaked_keys(client, rig.prefix[:-1])
 
 
 def test_a_batch_that_can_not_fit_is_refused_at_once(tmp_path):

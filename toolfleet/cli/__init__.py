@@ -41,6 +41,7 @@ for command in (
     operating.pause,
     operating.resume,
     operating.erase,
+    operating.prune,
     operating.events,
     operating.actions,
 ):

@@ -1,19 +1,21 @@
-"""`toolfleet pause`, `resume`, `erase`, `events` and `actions`."""
+"""`toolfleet pause`, `resume`, `erase`, `prune`, `events` and `actions`."""
 
 import getpass
 import os
 import sys
 from datetime import datetime
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
 
+from toolfleet.cli.filters import TIME_HELP, parse_time
 from toolfleet.cli.options import Json, Namespace, Url, connect
 from toolfleet.cli.output import console, print_json, table
 from toolfleet_registry.terminal import printable
 
 if TYPE_CHECKING:
     from toolfleet_broker.ledger.events import Event
+    from toolfleet_broker.ledger.operations import Prunable
 
 _COMMON = ("id", "type", "at")
 
@@ -67,6 +69,21 @@ def erase(
     if as_json:
         return print_json(msgspec.to_builtins(erased))
     return print(f"erased calls: {erased.calls}, batches: {erased.batches}, approvals: {erased.approvals}")
+
+
+def prune(
+    kind: Annotated[str, typer.Argument(help="batches, history, unique_results or webhooks.")],
+    before: Annotated[str, typer.Option(help=f"Only what ended before this. {TIME_HELP}")],
+    yes: Yes = False,
+    by: By = None,
+    url: Url = None,
+    namespace: Namespace = None,
+) -> None:
+    """Make room in Redis by freeing old data before its time. No call runs twice for it."""
+    fleet = connect(url, namespace)
+    moment = parse_time(fleet, "--before", before) or 0
+    ask_first(f"Free the {kind} from before {local_time(moment)} for good?", yes)
+    print(f"pruned: {fleet.prune(cast('Prunable', kind), before=moment, by=who(by))}")
 
 
 def events(

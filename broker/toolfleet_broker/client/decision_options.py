@@ -80,13 +80,13 @@ def read_filter(listing: Listing, tool: Tools, given: Mapping[str, Any], view: V
         text=texts["text"],
         by=texts["by"],
         status=given.get("status"),
-        since=_moment("since", given.get("since")),
-        before=_moment("until", given.get("until")),
+        since=read_moment("since", given.get("since")),
+        before=read_moment("until", given.get("until")),
         view=view,
     )
 
 
-def _moment(name: str, given: object) -> int | None:
+def read_moment(name: str, given: object) -> int | None:
     """In ms."""
     if given is None:
         return None

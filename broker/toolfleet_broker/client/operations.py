@@ -2,15 +2,18 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Iterable
-from typing import NamedTuple, Unpack
+from datetime import datetime
+from typing import NamedTuple, Unpack, get_args
 
 from toolfleet_broker.client import erasure, replays
 from toolfleet_broker.client.approvals import AsyncApprovals
 from toolfleet_broker.client.batch import AsyncBatch
 from toolfleet_broker.client.connections import client_for
+from toolfleet_broker.client.decision_options import read_moment
 from toolfleet_broker.client.options import check_text
 from toolfleet_broker.errors import CallConflict, CallNotFound
 from toolfleet_broker.ledger import Ledger
+from toolfleet_broker.ledger.operations import Prunable
 from toolfleet_broker.ledger.search import Resolution
 from toolfleet_broker.monitor import search
 from toolfleet_broker.monitor.calls import Call, load_one, present
@@ -154,6 +157,15 @@ class AsyncOperations:
         check_text("identity", identity)
         _check_by(by)
         return await erasure.erase(self.ledger, identity, by)
+
+    async def prune(self, kind: Prunable, *, before: float | datetime, by: str) -> int:
+        """Make room: free the data of this kind that ended before that time. Returns how many there were."""
+        if kind not in get_args(Prunable):
+            raise ValueError(f"kind must be one of {', '.join(get_args(Prunable))}, not {kind!r}")
+        if (moment := read_moment("before", before)) is None:
+            raise ValueError("before must be a datetime or epoch seconds")
+        _check_by(by)
+        return await self.ledger.operations.prune(kind, moment, by)
 
     async def series(self, tool: str | None = None) -> Series:
         """Each minute of the last hour, for one tool or for all."""

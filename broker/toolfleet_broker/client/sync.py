@@ -70,6 +70,7 @@ class Fleet:
     pause_tool = blocking(AsyncFleet.pause_tool)
     resume_tool = blocking(AsyncFleet.resume_tool)
     erase = blocking(AsyncFleet.erase)
+    prune = blocking(AsyncFleet.prune)
     series = blocking(AsyncFleet.series)
 
     def submit(self, calls: Any, **options: Unpack[BatchOptions]) -> Batch:

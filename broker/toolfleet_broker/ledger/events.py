@@ -21,6 +21,7 @@ EventType = Literal[
     "tool.paused",
     "tool.resumed",
     "identity.erased",
+    "data.pruned",
     "permission.revoked",
     "events.missed",
 ]
@@ -43,7 +44,9 @@ class Event(msgspec.Struct, frozen=True):
     by: str | None = None
     replayed_as: str | None = None
     count: int | None = None
-    """How many events were missed, or how many calls erased."""
+    """How many events were missed, calls erased, or things pruned."""
+    kind: str | None = None
+    """What was pruned."""
 
     def to_dict(self) -> dict[str, Any]:
         return msgspec.structs.asdict(self)

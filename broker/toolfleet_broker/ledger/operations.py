@@ -11,6 +11,8 @@ from toolfleet_broker.ledger.search import Resolution
 from toolfleet_broker.ledger.store import Confirmable, Store
 from toolfleet_broker.ledger.wire import Record, Text
 
+Prunable = Literal["batches", "history", "unique_results", "webhooks"]
+
 
 class _CancelCall(Record):
     batch: str
@@ -44,6 +46,17 @@ class _PauseReply(Confirmable):
     unknown: bool = False
 
 
+class _Prune(Record):
+    kind: Prunable
+    before: int
+    cursor: str
+
+
+class _Pruned(Record):
+    count: int = 0
+    cursor: str | None = None
+
+
 class _Action(Record):
     type: EventType
     by: Actor
@@ -52,6 +65,7 @@ class _Action(Record):
     batch: str | None = None
     identity: str | None = None
     count: int | None = None
+    kind: Prunable | None = None
 
 
 class Operations:
@@ -70,6 +84,16 @@ class Operations:
         """Returns whether there is such a tool."""
         request = _Pause(tool, by, paused)
         return not (await self._store.run_confirmed("operations/pause", request, _PauseReply)).unknown
+
+    async def prune(self, kind: Prunable, before: int, by: str) -> int:
+        """Free what ended before that time, in ms. Returns how many there were."""
+        count, page = 0, _Pruned(cursor="0")
+        while page.cursor:
+            page = await self._store.run("operations/prune", _Prune(kind, before, page.cursor), _Pruned)
+            count += page.count
+        action = _Action("data.pruned", Actor.named(by), os.urandom(8).hex(), count=count, kind=kind)
+        await self._store.run_confirmed("operations/record", action, Confirmable)
+        return count
 
     async def record_cancellation(self, batch_id: str, by: str) -> None:
         action = _Action("batch.cancelled", Actor.named(by), os.urandom(8).hex(), batch=batch_id)

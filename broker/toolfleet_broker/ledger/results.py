@@ -45,7 +45,7 @@ CAUSES: dict[Cause, str] = {
     "expired": "the request expired before anyone decided.",
     "doubt": "Redis has lost writes, and it can't be shown that the call had not run by then",
     "sent_before": "its batch was sent before, and those results are no longer kept",
-    "not_unique": "it repeats an earlier call",
+    "not_unique": "it repeats an earlier call, whose result is no longer kept, so it did not run",
 }
 _MAY_HAVE_RUN_BEFORE = "But Redis has lost writes, so the tool may have run before."
 

@@ -1,6 +1,6 @@
 """What the Redis server says of itself."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 from toolfleet_broker.ledger.greeting import ServerFacts, read_server_facts
@@ -13,19 +13,28 @@ class LargeBatch(Record):
     id: str
     bytes: int
     done: bool = False
+    undelivered: bool = False
+    """It is kept, even if it was deleted, until its webhook or its `then` has been sent."""
+
+    def describe(self) -> str:
+        return f"{self.id} ({_mib(self.bytes)}{', kept for its webhook or then' if self.undelivered else ''})"
 
 
 class _Largest(Record):
     most: int = 0
     batches: Sequence[LargeBatch] = ()
+    sizes: Mapping[str, int] = {}
 
 
 class Memory(Record):
-    """The server's `Usage`, and the batches that take most of it."""
+    """The server's `Usage`, and what takes most of it."""
 
     used: int
     most: int
     largest: Sequence[LargeBatch]
+    history: int
+    """About how many bytes the closed approvals take."""
+    unique_results: int
 
     @property
     def is_full(self) -> bool:
@@ -33,13 +42,22 @@ class Memory(Record):
 
     def explain(self) -> str:
         """Why calls wait while Redis is full, and what to do."""
-        named = ", ".join(f"{batch.id} ({batch.bytes / 2**20:.1f} MiB)" for batch in self.largest)
+        named = ", ".join(batch.describe() for batch in self.largest)
+        kept = {
+            "The approvals' history takes": self.history,
+            "Results for unique_by take": self.unique_results,
+        }
         return (
             f"Redis uses {self.used / 2**20:.0f} MiB of its maxmemory of {self.most / 2**20:.0f} MiB, "
             f"so submits are refused and workers hold back. "
             f"{f'The largest batches are {named}. ' if named else ''}"
-            "Delete or cancel batches, shorten their retention, or raise maxmemory"
+            + "".join(f"{what} {_mib(size)}. " for what, size in kept.items() if size > self.used / 100)
+            + "Delete or cancel batches, free old data with `toolfleet prune`, or raise maxmemory"
         )
+
+
+def _mib(size: int) -> str:
+    return f"{size / 2**20:.1f} MiB"
 
 
 class Server:
@@ -65,7 +83,8 @@ class Server:
     async def memory(self) -> Memory:
         usage = await self.usage()
         largest = await self._store.run("server/largest", _Largest(most=5), _Largest)
-        return Memory(usage.used, usage.most, largest.batches)
+        history, unique_results = (largest.sizes.get(kind, 0) for kind in ("history", "unique_results"))
+        return Memory(usage.used, usage.most, largest.batches, history, unique_results)
 
     async def consult_sentinels(self) -> None:
         """One try. Their word lets the fleet go on without a replica for a few seconds more."""

@@ -10,7 +10,7 @@ local APPROVAL = steps.PREFIX .. 'approval:'
 local FIELDS = {
   'status', 'batch', 'index', 'tool', 'owner', 'requested', 'expires', 'retention', 'order', 'digest', 'terms',
   'facets', 'votes', 'revision', 'closed', 'decided', 'by', 'reason', 'cause', 'outcome', 'finished', 'permission',
-  'remembered_until', 'remembered_from', 'erased',
+  'remembered_until', 'remembered_from', 'erased', 'bytes',
 }
 
 function records.key(id)

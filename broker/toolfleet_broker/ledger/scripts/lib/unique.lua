@@ -7,6 +7,7 @@ local steps = require('steps')
 local hashes = require('hashes')
 local batches = require('batches')
 local calls = require('calls')
+local sizes = require('sizes')
 local timers = require('timers')
 
 local unique = {}
@@ -19,9 +20,16 @@ local REQUEUE_COST = 2
 -- Of first calls' results in one reply, which counts towards Redis's memory until it is read.
 local MOST_REPLY_BYTES = 2 * 1048576
 
-function unique.forget(_, values)
+-- The values stay taken. Returns whether there was a result.
+local function drop_result(values)
   local identity = redis.call('HGET', UNIQUE .. values, 'identity')
   if identity then redis.call('SREM', OF_IDENTITY .. identity, values) end
+  sizes.add('unique_results', -redis.call('HSTRLEN', UNIQUE .. values, 'result'))
+  return redis.call('HDEL', UNIQUE .. values, 'result', 'identity') > 0
+end
+
+function unique.forget(_, values)
+  drop_result(values)
   redis.call('DEL', UNIQUE .. values)
   timers.clear_expiry('unique', values)
 end
@@ -112,9 +120,11 @@ function unique.reserve(step, batch, index, lane, report)
     return {verdict = 'go'}
   end
   if record.call == calls.name(batch.id, index) then return {verdict = 'go'} end
-  local is_erased = record.expires and redis.call('HEXISTS', UNIQUE .. report.values, 'result') == 0
-  if record.fingerprint ~= report.fingerprint or is_erased then
+  if record.fingerprint ~= report.fingerprint then
     return {verdict = 'ended'}, {status = 'invalid', cause = 'not_unique', reason = report.refusal}
+  end
+  if record.expires and redis.call('HEXISTS', UNIQUE .. report.values, 'result') == 0 then
+    return {verdict = 'ended'}, {status = 'invalid', cause = 'not_unique'}
   end
   if record.expires then return answer_repeat(step, batch, index, lane, record.call, UNIQUE .. report.values) end
   calls.set_state(batch.id, index, {state = 'awaiting_first', first = record.call, values = report.values, lane = lane})
@@ -151,6 +161,7 @@ function unique.settle(step, batch, results)
         unique.forget(step, values)
       else
         redis.call('HSET', UNIQUE .. values, 'result', result, 'expires', step.now + record.period)
+        sizes.add('unique_results', #result)
         timers.set_expiry(step, 'unique', values, step.now + record.period)
         if batch.identity then
           redis.call('HSET', UNIQUE .. values, 'identity', batch.identity)
@@ -164,12 +175,16 @@ function unique.settle(step, batch, results)
   end
 end
 
--- Removes a page of the results that are kept for an identity. The values stay taken. Returns whether any remain.
+-- Removes a page of the results that are kept for an identity. Returns whether any remain.
 function unique.erase(identity, most)
-  for _, values in ipairs(redis.call('SPOP', OF_IDENTITY .. identity, most)) do
-    redis.call('HDEL', UNIQUE .. values, 'result', 'identity')
-  end
+  for _, values in ipairs(redis.call('SPOP', OF_IDENTITY .. identity, most)) do drop_result(values) end
   return redis.call('EXISTS', OF_IDENTITY .. identity) == 1
+end
+
+-- Drops the result of a call that ended before that time. Returns whether it did.
+function unique.prune(values, before)
+  local record = hashes.get(UNIQUE .. values, {'expires', 'period'})
+  return record.expires and record.expires - record.period < before and drop_result(values)
 end
 
 return unique

@@ -21,7 +21,7 @@ return steps.write(function(step, action)
   if not is_recorded(action.nonce) then
     local identity = action.batch and redis.call('HGET', batches.key(action.batch), 'identity') or action.identity
     local by = events.name_actor(action.by, identity)
-    local facts = {nonce = action.nonce, by = by, batch_id = action.batch, count = action.count}
+    local facts = {nonce = action.nonce, by = by, batch_id = action.batch, count = action.count, kind = action.kind}
     events.record_action(step, action.type, facts)
   end
   return {replicas = server.replicas_to_confirm(step)}
