@@ -1,5 +1,6 @@
 """A call's changes to the state, as the JSON that Redis keeps."""
 
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -36,12 +37,25 @@ def _encoded(changes: StateChanges, ctx: RunContext) -> bytes:
     )
     names = (name for key in keys for name in key)
     stored = [
-        Edit(edit.action, tuple(step if isinstance(step, list) else next(names) for step in edit.path), value)
+        [
+            edit.action,
+            [step if isinstance(step, list) else next(names) for step in edit.path],
+            value,
+            *_before(edit, value, ctx),
+        ]
         for edit, value in zip(edits, values, strict=True)
     ]
     if any(len(edit.path) > MAX_DEPTH for edit in edits):
         raise _Unstorable(f"is over {MAX_DEPTH} levels deep")
     return msgspec.json.encode([written, removed, stored] if stored else [written, removed])
+
+
+def _before(edit: Edit, value: Any, ctx: RunContext) -> list[Any]:
+    """The last field of a stored `Edit`, which only an object whose JSON has fields can use."""
+    if edit.before is not None and isinstance(value, dict):
+        with suppress(_Unstorable):
+            return [before for before in _checked([edit.before], ctx) if isinstance(before, dict)]
+    return []
 
 
 def _checked(value: Any, ctx: RunContext) -> Any:

@@ -3,14 +3,19 @@
 import pickle
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import compress, count
 from operator import is_not
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, cast
 
 from toolfleet_registry.state.copies import DICTS, LISTS, MERGED, MISSING, OTHER_DICTS, DictCopy, dict_like
+from toolfleet_registry.state.objects import attributes, baseline, is_plain
 
 Path = tuple[Any, ...]
 """Keys of dicts, and `[position]` for an item of a list as the batch was given it."""
+
+_Origin = Literal["given", "started", "object"]
+"""Of an old value: the given state, a starting value of the call's own, or a part of a plain object."""
 
 
 class Edit(NamedTuple):
@@ -22,6 +27,8 @@ class Edit(NamedTuple):
     action: Literal["set", "remove", "append", "add", "discard", "ensure"]
     path: Path
     value: Any = None
+    before: Any = None
+    """Where `set` writes a plain object: the one that the call started from, to tell what it changed."""
 
 
 class StateChanges(NamedTuple):
@@ -37,8 +44,8 @@ class StateChanges(NamedTuple):
 def find_changes(given: dict[str, Any], state: dict[str, Any]) -> StateChanges | None:
     """How `state` differs from `given`, if at all."""
     written, removed, edits = {}, [], []
-    for edit in _dict_edits(given, state, (), is_new=False):
-        if len(edit.path) > 1 or edit.action not in ("set", "remove"):
+    for edit in _dict_edits(given, state, (), "given"):
+        if len(edit.path) > 1 or edit.action not in ("set", "remove") or edit.before is not None:
             edits.append(edit)
         elif edit.action == "set":
             written[edit.path[0]] = edit.value
@@ -47,27 +54,35 @@ def find_changes(given: dict[str, Any], state: dict[str, Any]) -> StateChanges |
     return StateChanges(written, removed, edits) if written or removed or edits else None
 
 
-def _edits(old: Any, new: Any, path: Path, is_new: bool) -> Iterator[Edit]:
-    """`is_new` says that `old` is a starting value of this call's own, and not part of the given state."""
+def object_edits(edit: Edit) -> Iterator[Edit]:
+    """The edits of single attributes, for an edit that has a `before`."""
+    return _dict_edits(attributes(edit.before), attributes(edit.value), edit.path, "object")
+
+
+def _edits(old: Any, new: Any, path: Path, origin: _Origin) -> Iterator[Edit]:
     if type(old) in DICTS and type(new) in DICTS:
         if type(new) in OTHER_DICTS and type(new) is not type(old):
             yield Edit("ensure", path, dict_like(new, {}))
-        yield from _dict_edits(old, new, path, is_new)
+        yield from _dict_edits(old, new, path, origin)
     elif type(old) is set and type(new) is set:
         changes = Edit("discard", path, old - new), Edit("add", path, new - old)
         yield from (edit for edit in changes if edit.value)
     elif type(old) in LISTS and type(new) in LISTS:
-        edits = _list_edits(old, _stored(new), path)
+        edits = _list_edits(old, _stored(new), path, "object" if origin == "object" else "given")
         # Positions mean something only in a list that every call was given.
-        if edits is None or (is_new and any(edit.path != path for edit in edits)):
+        if edits is None or (origin == "started" and any(edit.path != path for edit in edits)):
             edits = [Edit("set", path, new)]
         yield from edits
+    elif old is None and origin == "object" and type(new) in MERGED:
+        yield from _started(_emptied(new), new, path)
     elif not _same(old, new):
-        yield Edit("set", path, new)
+        yield Edit("set", path, new, baseline(old, new) if is_plain(new) else None)
 
 
-def _dict_edits(old: dict[Any, Any], new: dict[Any, Any], path: Path, is_new: bool) -> Iterator[Edit]:
+def _dict_edits(old: dict[Any, Any], new: dict[Any, Any], path: Path, origin: _Origin) -> Iterator[Edit]:
     initial, overwritten = (new.initial, new.overwritten) if isinstance(new, DictCopy) else ({}, set())
+    # Only a `DictCopy` of the given state knows which of its new keys were looked for first.
+    starts_new_keys = origin != "given" or type(new) is defaultdict
     for key, value in dict.items(new):
         before = dict.get(old, key, MISSING)
         if value is before:
@@ -76,20 +91,28 @@ def _dict_edits(old: dict[Any, Any], new: dict[Any, Any], path: Path, is_new: bo
         if key in overwritten:
             if not _same(before, value):
                 yield Edit("set", here, value)
+        elif key in initial and is_plain(value):
+            # Unless it has changed since it was stored, the call may have filled it in before that.
+            is_known = type(initial[key]) is type(value) and (
+                cast(DictCopy, new).assumed[key] is not None or not _same(initial[key], value)
+            )
+            yield Edit("set", here, value, initial[key] if is_known else baseline(None, value))
         elif key in initial:
             yield from _started(initial[key], value, here)
         elif before is not MISSING:
-            yield from _edits(before, value, here, is_new)
-        elif (is_new or type(new) is defaultdict) and type(value) in MERGED:
+            yield from _edits(before, value, here, origin)
+        elif starts_new_keys and type(value) in MERGED:
             # As after `setdefault(…, {}).setdefault(…, [])`.
             yield from _started(_emptied(value), value, here)
+        elif starts_new_keys and is_plain(value):
+            yield Edit("set", here, value, baseline(None, value))
         else:
             yield Edit("set", here, value)
     yield from (Edit("remove", (*path, key)) for key in old if not dict.__contains__(new, key))
 
 
 def _started(initial: Any, value: Any, path: Path) -> list[Edit]:
-    edits = list(_edits(initial, value, path, is_new=True))
+    edits = list(_edits(initial, value, path, "started"))
     if edits and edits[0].action == "set" and edits[0].path == path:
         return edits
     return [*_ensured(initial, path), *edits]
@@ -110,7 +133,7 @@ def _emptied(value: Any) -> Any:
     return [] if type(value) in LISTS else set()
 
 
-def _list_edits(old: list[Any], new: list[Any], path: Path) -> list[Edit] | None:
+def _list_edits(old: list[Any], new: list[Any], path: Path, origin: _Origin) -> list[Edit] | None:
     """None where items were inserted or moved, or all were replaced, which can't be merged."""
     touched = list(compress(count(), map(is_not, old, new)))
     replaced = [position for position in touched if not _is_from(old[position], new[position])]
@@ -120,18 +143,18 @@ def _list_edits(old: list[Any], new: list[Any], path: Path) -> list[Edit] | None
     else:
         in_place = len(old) <= len(new)
     if not in_place:
-        return _removals_and_appends(old, new, path)
-    edits = [edit for at in touched for edit in _edits(old[at], new[at], (*path, [at]), is_new=False)]
+        return _removals_and_appends(old, new, path, origin)
+    edits = [edit for at in touched for edit in _edits(old[at], new[at], (*path, [at]), origin)]
     return [*edits, Edit("append", path, added)] if (added := new[len(old) :]) else edits
 
 
-def _removals_and_appends(old: list[Any], new: list[Any], path: Path) -> list[Edit] | None:
+def _removals_and_appends(old: list[Any], new: list[Any], path: Path, origin: _Origin) -> list[Edit] | None:
     edits: list[Edit] = []
     gone, kept = [], 0
     for position, item in enumerate(old):
         if kept < len(new) and _is_from(item, new[kept]):
             if item is not new[kept]:
-                edits += _edits(item, new[kept], (*path, [position]), is_new=False)
+                edits += _edits(item, new[kept], (*path, [position]), origin)
             kept += 1
         else:
             gone.append(item)
@@ -144,7 +167,12 @@ def _removals_and_appends(old: list[Any], new: list[Any], path: Path) -> list[Ed
 
 def _is_from(old: Any, new: Any) -> bool:
     """Whether `new` is the item `old`, perhaps changed in place."""
-    return new.source is old if isinstance(new, DictCopy) else _same(old, new)
+    if isinstance(new, DictCopy):
+        return new.source is old
+    with suppress(Exception):  # As by an id, or in spite of a cached property.
+        if type(old) is type(new) and is_plain(new) and old == new:
+            return True
+    return _same(old, new)
 
 
 def _overlap(old: list[Any], new: list[Any]) -> bool:
@@ -174,9 +202,11 @@ def _same(old: Any, new: Any) -> bool:
     if old is MISSING or type(old) is not type(new):
         return False
     equals: object = type(old).__eq__
-    try:
-        if equals is object.__eq__:  # It would never equal the copy that a call made by reading it.
-            return pickle.dumps(old) == pickle.dumps(new)
-        return bool(old == new)
-    except Exception:  # Such as numpy's arrays, in the state of a batch that runs in process.
-        return False
+    # Without an equality of its own, it would never equal the copy that a call made by reading it.
+    if equals is not object.__eq__:
+        with suppress(Exception):  # As by numpy's arrays, in the state of a batch that runs in process.
+            # An object's own equality may leave attributes out.
+            return bool(old == new) and (not is_plain(old) or _same(attributes(old), attributes(new)))
+    with suppress(Exception):
+        return pickle.dumps(old) == pickle.dumps(new)
+    return False

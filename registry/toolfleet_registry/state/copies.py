@@ -7,7 +7,10 @@ list directly. An entry that could be changed in place is replaced by its own co
 import copy
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any, Final, SupportsIndex
+
+from toolfleet_registry.state.objects import is_plain
 
 MISSING: Final[Any] = object()
 
@@ -76,7 +79,11 @@ class DictCopy(dict[Any, Any]):
     def __setitem__(self, key: Any, value: Any) -> None:
         if key not in self.assumed:
             self.overwritten.add(key)
-        elif type(value) in MERGED and self.source.get(key) is None and key not in self.initial:
+        elif (
+            self.source.get(key) is None
+            and key not in self.initial
+            and (type(value) in MERGED or is_plain(value))
+        ):
             default = self.assumed[key]
             self.initial[key] = snapshot(value) if default is None else default
         super().__setitem__(key, value)
@@ -89,6 +96,7 @@ class DictCopy(dict[Any, Any]):
 
     def setdefault(self, key: Any, default: Any = None, /) -> Any:
         if key not in self:
+            self.assumed[key] = snapshot(default)
             self[key] = default
         return self[key]
 
@@ -179,7 +187,7 @@ for _name in (
 DICTS: Final = (dict, DictCopy, *OTHER_DICTS)
 LISTS: Final = (list, ListCopy)
 MERGED: Final = (*DICTS, *LISTS, set)
-"""A change within any other value replaces that value whole."""
+"""A change within any other value, unless that is a plain object, replaces that value whole."""
 
 
 def dict_like(model: Any, entries: dict[Any, Any]) -> dict[Any, Any]:
@@ -190,7 +198,7 @@ def dict_like(model: Any, entries: dict[Any, Any]) -> dict[Any, Any]:
 
 
 def snapshot(value: Any, depth: int = 32) -> Any:
-    """Its dicts and lists as they are now, as a value that a call starts from.
+    """Its dicts, lists and plain objects as they are now, as a value that a call starts from.
 
     A set starts empty, since adding its items again is harmless.
     Any other value is shared, since not all can be copied.
@@ -199,4 +207,7 @@ def snapshot(value: Any, depth: int = 32) -> Any:
         return dict_like(value, {key: snapshot(item, depth - 1) for key, item in value.items()})
     if depth and type(value) in LISTS:
         return [snapshot(item, depth - 1) for item in value]
+    if is_plain(value):
+        with suppress(Exception):
+            return copy.deepcopy(value)
     return set() if type(value) is set else value

@@ -1,12 +1,19 @@
 """Merges the changes of a batch's calls, which all started from the same state."""
 
+import copy
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import chain, islice
+from itertools import chain, islice, starmap
 from typing import Any
 
-from toolfleet_registry.state.changes import Edit, StateChanges
+from pydantic_core import to_jsonable_python
+
+from toolfleet_registry.state.changes import Edit, StateChanges, object_edits
 from toolfleet_registry.state.copies import MISSING, OTHER_DICTS, dict_like
+from toolfleet_registry.state.objects import attributes, baseline, set_attributes
+
+_Rebuilt = dict[int, tuple[Any, Any]]
+"""Within an object, which may refer to itself: by the id of each `before`, that and its merged object."""
 
 
 def apply_changes(state: dict[str, Any], *changes: Sequence[Any]) -> None:
@@ -21,39 +28,52 @@ def apply_changes(state: dict[str, Any], *changes: Sequence[Any]) -> None:
             edits[key].append(Edit("set", (key,), value))
         for key in removed:
             edits[key].append(Edit("remove", (key,)))
-        for edit in map(Edit._make, others):
+        for edit in starmap(Edit, others):
             edits[edit.path[0]].append(edit)
     for key, its_edits in edits.items():
         original = state.get(key, MISSING)
-        if (value := _merged(original, original, its_edits, 1)) is MISSING:
+        if (value := _merged(original, original, its_edits, 1, None)) is MISSING:
             state.pop(key, None)
         else:
             state[key] = value
 
 
-def _merged(original: Any, value: Any, edits: list[Edit], depth: int) -> Any:
+def _merged(original: Any, value: Any, edits: list[Edit], depth: int, rebuilt: _Rebuilt | None) -> Any:
     """One place after its edits. `value` is what it holds now, and `original` what the batch was given."""
-    place = _Place(original, value, depth)
+    first = edits[0]
+    if first.before is not None and len(first.path) == depth:
+        if rebuilt and id(first.before) in rebuilt:
+            return rebuilt[id(first.before)][1]
+        if len(edits) == 1 and value is original:
+            return first.value
+    place = _Place(original, value, depth, rebuilt)
     for edit in edits:
         place.apply(edit)
     return place.finish()
 
 
 class _Place:
-    def __init__(self, original: Any, value: Any, depth: int) -> None:
+    def __init__(self, original: Any, value: Any, depth: int, rebuilt: _Rebuilt | None) -> None:
         self._original = original
         self._depth = depth
+        self._rebuilt = rebuilt
         self._start_from(value)
 
     def _start_from(self, value: Any) -> None:
         self._value: Any = value
         self._within: dict[Any, list[Edit]] = defaultdict(list)
         self._appended: list[Any] = []
+        self._objects: list[Edit] = []
+        """The edits that wrote an object here, whose attributes `_value` then is."""
 
     def apply(self, edit: Edit) -> None:
         if len(edit.path) > self._depth:
+            self._read_as_json()
             self._apply_within(edit)
+        elif edit.before is not None:
+            self._change_object(edit)
         elif edit.action == "append":
+            self._read_as_json()
             if not isinstance(self._value, list):
                 self._start_from([])
             self._appended += edit.value
@@ -63,6 +83,22 @@ class _Place:
             self._ensure(edit.value)
         else:
             self._start_from(edit.value if edit.action == "set" else MISSING)
+
+    def _read_as_json(self) -> None:
+        """A fleet's calls edit the JSON of what the caller holds as an object, a tuple or a set."""
+        if self._value is self._original and not isinstance(self._value, dict | list):
+            self._original = self._value = to_jsonable_python(self._value, serialize_unknown=True)
+
+    def _change_object(self, edit: Edit) -> None:
+        if not self._objects:
+            held, start = self.finish(), None
+            if held is not self._original and held is not None:  # An earlier call has written here.
+                start = baseline(held, edit.value)
+            self._original = attributes(edit.before)
+            self._start_from(self._original if start is None else attributes(start))
+        self._objects.append(edit)
+        for each in object_edits(edit):
+            self._apply_within(each)
 
     def _apply_within(self, edit: Edit) -> None:
         # If an earlier call replaced or removed what this one edits, the later call wins.
@@ -94,16 +130,26 @@ class _Place:
             self._value = dict_like(initial, self._value)
 
     def finish(self) -> Any:
+        if not self._objects or isinstance(self._objects[-1].value, dict):
+            return self._with_edits(self._rebuilt)
+        merged, rebuilt = copy.copy(self._objects[-1].value), self._rebuilt or {}
+        rebuilt.update({id(edit.before): (edit.before, merged) for edit in self._objects})
+        set_attributes(merged, self._with_edits(rebuilt))
+        return merged
+
+    def _with_edits(self, rebuilt: _Rebuilt | None) -> Any:
         value, depth = self._value, self._depth + 1
         if not (self._within or self._appended):
             return value
         if isinstance(value, list):
             items = list(value)
             for position, edits in self._within.items():
-                items[position] = _merged(items[position], items[position], edits, depth)
+                items[position] = _merged(items[position], items[position], edits, depth, rebuilt)
             return [item for item in items if item is not MISSING] + self._appended
         originals = self._original if isinstance(self._original, dict) else {}
         fields = dict(value)
         for key, edits in self._within.items():
-            fields[key] = _merged(originals.get(key, MISSING), fields.get(key, MISSING), edits, depth)
+            fields[key] = _merged(
+                originals.get(key, MISSING), fields.get(key, MISSING), edits, depth, rebuilt
+            )
         return dict_like(value, {key: item for key, item in fields.items() if item is not MISSING})

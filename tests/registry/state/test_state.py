@@ -1,10 +1,13 @@
 import copy
+import dataclasses
 import json
 import pickle
 import tracemalloc
 from collections import Counter, defaultdict
+from fractions import Fraction
 
 import msgspec
+import pydantic
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -119,6 +122,87 @@ class Basket:
 def test_a_call_that_only_reads_an_object_undoes_no_write_to_it():
     writes = script("s['basket'].items.append(1)"), script("s['basket'].items")
     assert merged_in_process({"basket": Basket()}, *writes)["basket"].items == [1]
+
+
+class Model(pydantic.BaseModel):
+    name: str | None = None
+    language: str = "en"
+    tags: list[str] = []
+    notes: dict[str, list[int]] = {}
+
+
+@dataclasses.dataclass(slots=True)
+class Slotted:
+    name: str | None = None
+    language: str = "en"
+    tags: list[str] = dataclasses.field(default_factory=list)
+    notes: dict[str, list[int]] = dataclasses.field(default_factory=dict)
+
+
+class Packed(msgspec.Struct):
+    name: str | None = None
+    language: str = "en"
+    tags: list[str] = []
+    notes: dict[str, list[int]] = {}
+
+
+@pytest.mark.parametrize("kind", [Model, Slotted, Packed])
+@pytest.mark.parametrize(
+    ("given", "code"),
+    [
+        ("{'p': P(tags=['old'])}", "p = s['p']; WRITE"),
+        ("{'p': P()}", "p = copy.deepcopy(s['p']); WRITE; s['p'] = p"),
+        ("{'all': [P(), P()]}", "p = s['all'][1]; WRITE"),
+        ("{}", "p = s.setdefault('p', P(language='de', tags=['first'])); WRITE"),
+        ("{}", "p = s.setdefault('all', {}).setdefault('p', P()); WRITE"),
+        ("{}", "if 'p' not in s: s['p'] = P(language='de')\np = s['p']; WRITE"),
+        ("{'p': None}", "p = s['p'] or P(); WRITE; s['p'] = p"),
+        ("{'p': {'tags': ['old']}}", "p = P(**p) if isinstance(p := s['p'], dict) else p; WRITE; s['p'] = p"),
+    ],
+)
+def test_writes_to_different_fields_of_one_object_all_hold(kind, given, code):
+    each = ["p.name = 'Ann'", "p.language = 'fr'", "p.tags.append('a')", "p.tags.append('b')"]
+    each += [f"p.notes.setdefault('k', []).append({n})" for n in range(2)]
+    writes = [script(code.replace("WRITE", write), P=kind, copy=copy) for write in each]
+    state, untouched, expected = (eval(given, {"P": kind}) for _ in range(3))
+    for write in writes:
+        write(expected)
+    assert (merged_in_process(state, *writes), state) == (expected, untouched)
+    if "P" not in given:  # A fleet's calls are given JSON.
+        assert merged(state, *writes) == msgspec.to_builtins(expected, enc_hook=Model.model_dump)
+
+
+def test_a_merged_model_knows_which_fields_were_set():
+    writes = script("s['p'].name = 'Ann'"), script("s['p'] = s['p'].model_copy(update={'language': 'fr'})")
+    after = merged_in_process({"p": Model()}, *writes)["p"]
+    assert after.model_dump(exclude_unset=True) == {"name": "Ann", "language": "fr"}
+
+
+def test_an_object_that_refers_to_itself_still_does():
+    basket, child = Basket(), Basket()
+    basket.items, child.owner = [child], basket
+    after = merged_in_process({"b": basket}, script("s['b'].x = 1"), script("s['b'].items[0].y = 2"))["b"]
+    assert (after.x, after.items[0].y, after.items[0].owner) == (1, 2, after)
+
+
+def test_a_value_such_as_a_number_is_never_made_of_two_calls_parts():
+    writes = [script("s['n'] *= by", by=by) for by in (3, Fraction(2, 5))]
+    assert merged_in_process({"n": Fraction(1, 2)}, *writes) == {"n": Fraction(1, 5)}
+
+
+@pytest.mark.parametrize(
+    ("held", "code", "after"),
+    [
+        (Model(name="Ann"), "s['a']['language'] = 'fr'", Model(name="Ann", language="fr").model_dump()),
+        ((1,), "s['a'].append(2)", [1, 2]),
+        ({1}, "s['a'].append(2)", [1, 2]),
+    ],
+)
+def test_a_fleets_edit_of_what_the_caller_holds_as_an_object_keeps_the_rest_of_it(held, code, after):
+    state = {"a": held}
+    as_sent = msgspec.json.decode(msgspec.json.encode(state, enc_hook=Model.model_dump))
+    apply_changes(state, msgspec.json.decode(stored(as_sent, script(code))[1]))
+    assert state == {"a": after}
 
 
 @pytest.mark.parametrize(
