@@ -22,8 +22,8 @@ _MOST_BYTES = 1 << 20
 _MOST_CALLS_A_REPORT, _MOST_BYTES_A_REPORT = _MOST_CALLS // 4, _MOST_BYTES // 4
 _FAILURE_CALLS, _PAUSE_CALLS = 4, 20
 """How many more calls each counts as, for the work of keeping it."""
-_SMALL_BYTES = 1024
-"""A Redis that is far past `maxmemory` still gets results up to this size."""
+_SMALL_BYTES = 400
+"""About what the end of a call frees, so a Redis that is far past `maxmemory` still gets such results."""
 _MOST_IN_MEMORY = 32 << 20
 
 
@@ -181,7 +181,7 @@ class Reports:
         """Like results of one batch share a report."""
         encoded, status, simple = encode(result), result.status, not (call.log or call.has_progress)
         size, summary = len(encoded), summary_of(result) if call.log else None
-        is_large = size > _SMALL_BYTES
+        is_large = _is_large_end(size, status, hung)
         # The ledger keeps something of a hung, unique or approved call's own, so each is reported alone.
         # So is one that ended with its question open: the ledger may have taken it back, and would fence all.
         is_alone = hung or call.is_unique or summary is not None or (call.has_asked and not ran)
@@ -261,12 +261,19 @@ class Reports:
 
     def _add(self, report: Report, calls: int = 1, size: int = 0) -> _Waiting:
         waiting = _Waiting(report, calls, size)
-        (self._large if size > _SMALL_BYTES else self._small).append(waiting)
+        (self._large if is_large(report) else self._small).append(waiting)
         self.size += size
         return waiting
 
 
 def is_large(report: Report) -> bool:
+    """Whether it takes more of Redis's memory than it frees."""
     if isinstance(report, Finish):
-        return len(report.results.data) > _SMALL_BYTES * len(report.indexes) + len(report.indexes)
-    return isinstance(report, Pause) and len(report.approval.arguments.data) > _SMALL_BYTES
+        size = len(report.results.data) // len(report.indexes) - 1  # Less a comma.
+        return _is_large_end(size, report.status, report.hung)
+    return isinstance(report, Pause | ShowProgress)
+
+
+def _is_large_end(size: int, status: str, hung: bool) -> bool:
+    # An operator waits for a cancelled call's, and a hung call's must arrive before its `BodyEnded`.
+    return size > _SMALL_BYTES and status != "cancelled" and not hung

@@ -21,3 +21,14 @@ def test_progress_does_not_pile_up_while_nothing_is_taken():
             reports.progress(call, Progress("working", done, 100))
         (report,) = reports.take()
         assert b"99" in report.progress.data
+
+
+def test_a_redis_far_past_maxmemory_gets_only_what_takes_no_more_room():
+    reports, calls = Reports(), [Claimed("batch", index, 1, 0) for index in range(4)]
+    report_end(reports, calls[0], Outcome("ok", "x" * 100), now=0)
+    report_end(reports, calls[1], Outcome("ok", "x" * 900), now=0)
+    report_end(reports, calls[2], Outcome("timeout", "x" * 2000), now=0, hung=True)
+    reports.body_ended(calls[2])
+    reports.progress(calls[3], Progress("working", 1, 2))
+    assert [each.indexes for each in reports.take(with_large=False)] == [["0"], ["2"], ["2"]]
+    assert [each.indexes for each in reports.take()] == [["3"], ["1"]]
