@@ -143,8 +143,8 @@ def test_cancelling_all_the_calls_that_fill_redis_stays_within_the_bound(tmp_pat
     ("kind", "named"),
     [
         ("batches", r"largest batches are \w+ \(1.0 MiB\)"),
-        ("history", r"history takes [5-9]\.\d MiB"),
-        ("unique_results", r"unique_by take [5-9]\.\d MiB"),
+        ("history", r"history takes 13\.\d MiB"),
+        ("unique_results", r"unique_by take 13\.\d MiB"),
         ("webhooks", r"1.0 MiB, kept for its webhook"),
     ],
 )
@@ -156,7 +156,7 @@ def test_the_status_says_what_fills_redis_and_an_operator_can_free_it(tmp_path, 
         rig.site.worker("large:registry", runners=1, webhook_allow=url, webhook_secret="whsec_" + "a" * 44)
         rig.release()
         fleet, client, start = rig.fleet, rig.redis.client, time.time()
-        for order in range(6):
+        for order in range(14):
             name, arguments = {
                 "history": ("publish", {"text": "x" * 1_000_000}),
                 "unique_results": ("once", {"order": order, "until": rig.latch}),
@@ -168,19 +168,21 @@ def test_the_status_says_what_fills_redis_and_an_operator_can_free_it(tmp_path, 
             assert batch.wait(30)[0].ok
             if kind != "batches":
                 batch.delete()
-        client.config_set("maxmemory", 5 * MIB)
+        client.config_set("maxmemory", 12 * MIB)  # The scripts alone take several.
         assert re.search(named, fleet.status().held_back)
 
         assert fleet.prune(kind, before=start, by="desk-1") == 0
         counts = []  # A webhook that is being tried at this moment is left for the next time.
         rig.until(
-            lambda: counts.append(fleet.prune(kind, before=time.time() + 1, by="desk-1")) or sum(counts) == 6,
+            lambda: (
+                counts.append(fleet.prune(kind, before=time.time() + 1, by="desk-1")) or sum(counts) == 14
+            ),
             "all to be pruned",
         )
         assert fleet.events.actions()[0].kind == kind
         rig.until(lambda: not fleet.status().held_back, "room")
         client.config_set("maxmemory", 0)
-        assert fleet.run(calls, key="5")[0].status == ("invalid" if kind == "unique_results" else "lost")
+        assert fleet.run(calls, key="13")[0].status == ("invalid" if kind == "unique_results" else "lost")
         assert not client.exists(f"{rig.prefix}sizes")
         assert not leaked_keys(client, rig.prefix[:-1])
 

@@ -9,7 +9,6 @@ from types import MemberDescriptorType, SimpleNamespace
 from typing import Any
 
 import msgspec
-from pydantic import BaseModel, TypeAdapter
 
 _OWN_COPYING = ("__copy__", "__deepcopy__", "__del__", "__getstate__", "__reduce__", "__reduce_ex__")
 
@@ -22,7 +21,7 @@ def is_plain(value: object) -> bool:
 
 @lru_cache(1024)
 def _is_plain_class(kind: Any) -> bool:
-    if issubclass(kind, BaseModel | msgspec.Struct | SimpleNamespace):
+    if _is_model(kind) or issubclass(kind, msgspec.Struct | SimpleNamespace):
         return True
     if kind.__new__ is not object.__new__ or kind is object:
         return False
@@ -33,6 +32,11 @@ def _is_plain_class(kind: Any) -> bool:
         getattr(kind, name, None) in (None, getattr(object, name, None))
         for name in ("__hash__", *_OWN_COPYING)
     )
+
+
+def _is_model(kind: type) -> bool:
+    """Whether it is Pydantic's, which a producer does not import."""
+    return hasattr(kind, "__pydantic_fields_set__")
 
 
 @lru_cache(1024)
@@ -79,6 +83,8 @@ def baseline(old: Any, new: Any) -> Any:
         if isinstance(old, dict):  # As when a call reads a model from a fleet's JSON, and writes it back.
             if isinstance(new, msgspec.Struct):
                 return msgspec.convert(copy.deepcopy(old), type(new))
+            from pydantic import TypeAdapter
+
             return TypeAdapter(type(new)).validate_python(copy.deepcopy(old))
     return None
 
@@ -86,7 +92,7 @@ def baseline(old: Any, new: Any) -> Any:
 def _defaults(value: Any) -> Iterator[tuple[str, Any]]:
     """Those that the class declares, apart from what a factory makes up, such as an id."""
     fields: dict[str, Any] = {}
-    if isinstance(value, BaseModel):
+    if _is_model(type(value)):
         fields = {name: field for name, field in type(value).model_fields.items() if not field.is_required()}
     elif isinstance(value, msgspec.Struct):
         fields = {field.name: field for field in msgspec.structs.fields(value) if not field.required}
