@@ -135,15 +135,36 @@ def test_the_next_step_of_a_chain_does_not_run_again(rig, app):
     assert end_of(rig, then) == ("lost", 1)
 
 
+@pytest.mark.parametrize(("way", "has_witness"), [("then", True), ("then", False), ("link", True)])
+def test_a_call_that_follows_another_does_not_run_again(rig, app, way, has_witness):
+    worker, first, call = rig.worker(runners=1, **PATIENT), rig.load.call("again"), rig.load.call("once")
+    rig.fleet.pause_tool("again", by="desk-1")
+    if way == "then":
+        rig.fleet.submit([first], then=celery.group([rig.fleet.signature(call, app=app)], app=app))
+    else:
+        rig.fleet.signature(first, app=app).apply_async(link=rig.fleet.signature(call, app=app))
+    rig.until(rig.fleet.calls, "the first batch")
+    rig.redis.client.save()
+    rig.fleet.resume_tool("again", by="desk-1")
+    assert end_of(rig, call) == ("ok", 1)
+    if has_witness:
+        go_back(rig)
+    else:
+        go_back(rig, worker)
+        rig.worker(runners=1)
+    rig.fleet.resume_tool("again", by="desk-1")
+    assert end_of(rig, call) == ("lost", 1)
+
+
 def test_the_keyed_child_of_a_call_that_runs_again_does_not(rig):
-    worker, child = rig.worker(runners=1, lease=3), rig.load.call("once")
+    worker, child = rig.worker(runners=1), rig.load.call("once")
     batch = rig.fleet.submit([rig.load.call("agent", child=child, until=rig.latch)])
     rig.until(lambda: starts(rig), "the parent")
     rig.redis.client.save()
     rig.release()
     assert batch.wait(60)[0].value == "ok"
     go_back(rig, worker)
-    rig.worker(runners=1, lease=3)
+    rig.worker(runners=1)
     assert (batch.wait(60)[0].value, starts(rig)[child["id"]]) == ("lost", 1)
 
 

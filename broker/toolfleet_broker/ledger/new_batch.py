@@ -67,6 +67,8 @@ class Message(Record):
     task: str
     turn: int
     ancestors: list[Ancestor]
+    follows: str | None = None
+    """The batch whose `then` it is part of."""
 
 
 class NewBatch(Struct, frozen=True):

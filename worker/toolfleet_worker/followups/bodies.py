@@ -1,19 +1,44 @@
 """Sends a batch's `then`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Any
 
 from celery import signature
 from kombu.utils.json import loads
 
 from toolfleet_broker.celery.app_settings import app_at
+from toolfleet_broker.celery.signatures import CALL_TASK, SUBMIT_TASK
 from toolfleet_broker.celery.transport import holding_back
 from toolfleet_broker.client.connections import client_for
 from toolfleet_broker.ledger.followups import Then, ThenElsewhere
 from toolfleet_broker.settings import Settings
 from toolfleet_registry.execution.threads import run_in_thread
+from toolfleet_worker.celery.tasks import PREFIX
 from toolfleet_worker.celery.user_apps import AppThreads
 from toolfleet_worker.followups.finished import FinishedBatch
+
+THEN = "-then-"
+"""The task id of a call in a `then` is its batch's id, this, and a number."""
+
+
+def _tasks_of(canvas: Any) -> Iterator[dict[str, Any]]:
+    """Not the signatures among a task's arguments, which it may send any number of times."""
+    if isinstance(canvas, list):
+        for each in canvas:
+            yield from _tasks_of(each)
+    elif canvas and canvas.get("subtask_type"):
+        yield from _tasks_of([canvas["kwargs"].get(part) for part in ("tasks", "header", "body")])
+    elif canvas:
+        yield canvas
+
+
+def name_calls(canvas: Any, prefix: str) -> Any:
+    """Gives the fleet's own tasks ids, so that each is known again if Redis forgets that it was sent."""
+    for number, each in enumerate(_tasks_of(canvas)):
+        if each["task"] in (CALL_TASK, SUBMIT_TASK) or each["task"].startswith(PREFIX):
+            each["options"] = {"task_id": f"{prefix}{number}", **(each.get("options") or {})}
+    return canvas
 
 
 async def messages_of(send: Callable[[], object]) -> list[tuple[str, str]]:
@@ -24,7 +49,7 @@ async def messages_of(send: Callable[[], object]) -> list[tuple[str, str]]:
 
 
 async def send_body(settings: Settings, followup_id: str, then: Then, batch: FinishedBatch) -> None:
-    body = signature(loads(then.signature), app=app_at(settings, then.app))
+    body = signature(name_calls(loads(then.signature), batch.head.id + THEN), app=app_at(settings, then.app))
     messages = await messages_of(partial(body.apply_async, (batch.for_celery(),), serializer="json"))
     ledger = client_for(settings).ledger
     await ledger.messages.publish(batch.head.id, followup_id, then.app.broker.get("db"), messages)

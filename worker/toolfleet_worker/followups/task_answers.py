@@ -33,10 +33,11 @@ from toolfleet_broker.ledger.messages import (
     Reply,
     TaskResult,
 )
+from toolfleet_broker.ledger.new_batch import digest
 from toolfleet_broker.ledger.wire import Text
 from toolfleet_broker.settings import DAY, Settings, ms
 from toolfleet_worker.celery.user_apps import AppThreads
-from toolfleet_worker.followups.bodies import messages_of
+from toolfleet_worker.followups.bodies import messages_of, name_calls
 from toolfleet_worker.followups.finished import FinishedBatch
 
 _LONGEST_WITH_EXPIRY = 60
@@ -162,7 +163,7 @@ def _send_on(app: Celery, request: Context, ending: Part, **options: Any) -> Non
         error = ValueError(*ending.value["exc_message"])
         app.backend.mark_as_failure(request.id, error, request=request)
         return
-    for callback in request.callbacks or ():
+    for callback in name_calls(request.callbacks or [], f"{digest(request.id)}-link-"):
         signature(callback, app=app).apply_async((ending.value,), **options)
     if request.chain:
         *later, following = request.chain

@@ -91,7 +91,8 @@ end
 -- The turn of what brought the batch, if that may bring it twice. See lib/doubt.lua.
 local function find_root_turn(plan)
   if plan.message then
-    local turn = plan.message.turn
+    local followed = plan.message.follows and batches.load(plan.message.follows)
+    local turn = followed and followed.root_turn or plan.message.turn
     for _, task in ipairs(plan.message.ancestors) do
       local batch = require('tasks').find_batch(task.id, task.key)
       if batch then turn = math.min(turn, batch.root_turn) end

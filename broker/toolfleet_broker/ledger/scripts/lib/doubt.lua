@@ -11,8 +11,8 @@
 -- witness may be missing, a producer's word that it sent the batch before puts its calls in doubt. The word
 -- comes with the batch, or as that producer next connects, and then it covers unique values too.
 --
--- What brings a batch can come back with a snapshot, and bring it again: a Celery message, the task before it in a
--- chain, or the call that submits it. So a batch is in doubt by its `root_turn`, which is the turn of that.
+-- What brings a batch can come back with a snapshot, and bring it again: a Celery message, the task or batch that
+-- it follows, or the call that submits it. So a batch is in doubt by its `root_turn`, which is the turn of that.
 --
 -- One runner is told of each cancellation, and testifies to it. No call goes on unless that runner has testified.
 --
