@@ -99,9 +99,8 @@ async def read_status(ledger: Ledger, batch_id: str, approvals: Any) -> BatchSta
         calls=calls,
         now=polled.now / 1000,
     )
-    ids = dict.fromkeys(
-        call.approval_id for call in calls if call.approval_id
-    )  # Repeats share their first's.
+    # The repeats of a unique call share its approval.
+    ids = dict.fromkeys(call.approval_id for call in calls if call.approval_id)
     awaited = await ledger.approvals.read_all(list(ids))
     status.approvals.extend(Approval.of(stored, approvals) for stored in awaited)
     return status
