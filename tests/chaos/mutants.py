@@ -51,7 +51,7 @@ def no_doubt():
 
 
 def no_word_of_newcomers():
-    rewrite("lib/doubt", {"for _, other in ipairs(others) do": "for _, other in ipairs({}) do"})
+    rewrite("lib/inquiries", {"for _, other in ipairs(others) do": "for _, other in ipairs({}) do"})
 
 
 def no_spent_keys():

@@ -156,6 +156,22 @@ def test_a_call_that_follows_another_does_not_run_again(rig, app, way, has_witne
     assert end_of(rig, call) == ("lost", 1)
 
 
+@pytest.mark.parametrize("has_witness", [True, False])
+def test_nor_does_one_that_follows_a_batch_that_was_lost_whole_and_is_sent_again(rig, app, has_witness):
+    worker, first, call = rig.worker(runners=1, **PATIENT), rig.load.call("again"), rig.load.call("once")
+    rig.fleet.status()
+    rig.redis.client.save()
+    rig.fleet.submit([first], key="turn-1", then=rig.fleet.signature(call, app=app))
+    assert end_of(rig, call) == ("ok", 1)
+    if has_witness:
+        go_back(rig)
+    else:
+        go_back(rig, worker)
+        rig.worker(runners=1)
+    rig.fleet.submit([first], key="turn-1", then=rig.fleet.signature(call, app=app))
+    assert end_of(rig, call) == ("lost", 1)
+
+
 def test_the_keyed_child_of_a_call_that_runs_again_does_not(rig):
     worker, child = rig.worker(runners=1), rig.load.call("once")
     batch = rig.fleet.submit([rig.load.call("agent", child=child, until=rig.latch)])

@@ -1,4 +1,4 @@
-"""What a worker remembers, in case Redis forgets. scripts/lib/doubt.lua explains why."""
+"""What a worker remembers, in case Redis forgets. scripts/lib/inquiries.lua explains why."""
 
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence

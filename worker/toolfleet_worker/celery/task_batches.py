@@ -18,7 +18,6 @@ from toolfleet_registry.execution.outcomes import Outcome
 from toolfleet_registry.providers.calls import ToolCall
 from toolfleet_worker.celery.senders import Sender
 from toolfleet_worker.celery.task_messages import Task
-from toolfleet_worker.followups.bodies import THEN
 
 
 def withdrawal(in_doubt: bool) -> Outcome:
@@ -60,14 +59,13 @@ class TaskBatches:
         )
         earlier = {each for each in (request.parent_id, request.root_id) if each and each != request.id}
         ancestors = [Ancestor(each, key_digest(default_key(each), None)) for each in earlier]
-        follows, is_body, _ = request.id.partition(THEN)
         batch = replace(
             batch,
             options=replace(batch.options, task_id=request.id) if task.single else batch.options,
             settled=dict.fromkeys(range(len(batch.calls)), withdrawn) if withdrawn else batch.settled,
             followups=followups,
             reply=name,
-            message=Message(request.id, turn, ancestors, follows if is_body else None),
+            message=Message(request.id, turn, ancestors, task.follows),
         )
         return (await Submission(fleet.settings, batch).store()).id
 

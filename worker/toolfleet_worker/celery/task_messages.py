@@ -17,6 +17,7 @@ from toolfleet_broker.settings import ms
 from toolfleet_registry.limits import MAX_ID_LENGTH
 from toolfleet_registry.providers.calls import ToolCall
 from toolfleet_worker.celery.tasks import PREFIX
+from toolfleet_worker.followups.bodies import FOLLOWS_HEADER
 
 _LINEAGE = ("id", "group", "group_index", "root_id", "parent_id", "ignore_result")
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
@@ -37,6 +38,8 @@ class Task(Struct, frozen=True):
     """For a task that `fleet.signature` made."""
     failure: str | None = None
     """Why it can't be run."""
+    follows: str | None = None
+    """The batch whose `then` it is part of."""
 
     @property
     def app(self) -> AppSettings | None:
@@ -81,7 +84,8 @@ def read_task(text: bytes) -> Task:
     try:
         args, kwargs, canvas = _read_body(envelope.read_body())
         request = _request(lineage | {name: (canvas or {}).get(name) for name in _CANVAS})
-        task = Task(request, _time(headers.get("eta")), _time(headers.get("expires")))
+        follows = msgspec.convert(headers.get(FOLLOWS_HEADER), str | None)
+        task = Task(request, _time(headers.get("eta")), _time(headers.get("expires")), follows=follows)
         return msgspec.structs.replace(task, **_read_work(headers, args, bytes(kwargs)))
     except Exception as error:  # Each compression has errors of its own.
         return Task(request, failure=str(error))

@@ -18,8 +18,8 @@ from toolfleet_worker.celery.tasks import PREFIX
 from toolfleet_worker.celery.user_apps import AppThreads
 from toolfleet_worker.followups.finished import FinishedBatch
 
-THEN = "-then-"
-"""The task id of a call in a `then` is its batch's id, this, and a number."""
+FOLLOWS_HEADER = "toolfleet_follows"
+"""On a call in a `then`: the id of the batch that it follows."""
 
 
 def _tasks_of(canvas: Any) -> Iterator[dict[str, Any]]:
@@ -33,11 +33,13 @@ def _tasks_of(canvas: Any) -> Iterator[dict[str, Any]]:
         yield canvas
 
 
-def name_calls(canvas: Any, prefix: str) -> Any:
+def name_calls(canvas: Any, prefix: str, follows: str | None = None) -> Any:
     """Gives the fleet's own tasks ids, so that each is known again if Redis forgets that it was sent."""
     for number, each in enumerate(_tasks_of(canvas)):
         if each["task"] in (CALL_TASK, SUBMIT_TASK) or each["task"].startswith(PREFIX):
-            each["options"] = {"task_id": f"{prefix}{number}", **(each.get("options") or {})}
+            options = each["options"] = {"task_id": f"{prefix}{number}", **(each.get("options") or {})}
+            if follows:
+                options["headers"] = {**(options.get("headers") or {}), FOLLOWS_HEADER: follows}
     return canvas
 
 
@@ -49,10 +51,13 @@ async def messages_of(send: Callable[[], object]) -> list[tuple[str, str]]:
 
 
 async def send_body(settings: Settings, followup_id: str, then: Then, batch: FinishedBatch) -> None:
-    body = signature(name_calls(loads(then.signature), batch.head.id + THEN), app=app_at(settings, then.app))
+    head = batch.head
+    # A batch that is sent again under its key has another id, but the same calls follow it.
+    canvas = name_calls(loads(then.signature), f"{head.options.key_base or head.id}-then-", follows=head.id)
+    body = signature(canvas, app=app_at(settings, then.app))
     messages = await messages_of(partial(body.apply_async, (batch.for_celery(),), serializer="json"))
     ledger = client_for(settings).ledger
-    await ledger.messages.publish(batch.head.id, followup_id, then.app.broker.get("db"), messages)
+    await ledger.messages.publish(head.id, followup_id, then.app.broker.get("db"), messages)
 
 
 async def send_body_elsewhere(apps: AppThreads, then: ThenElsewhere, batch: FinishedBatch) -> None:

@@ -89,10 +89,10 @@ local function adopt(step, id, caller)
 end
 
 -- The turn of what brought the batch, if that may bring it twice. See lib/doubt.lua.
-local function find_root_turn(plan)
+local function find_root_turn(step, plan)
   if plan.message then
     local followed = plan.message.follows and batches.load(plan.message.follows)
-    local turn = followed and followed.root_turn or plan.message.turn
+    local turn = followed and require('doubt').root_turn_of_body(step, followed) or plan.message.turn
     for _, task in ipairs(plan.message.ancestors) do
       local batch = require('tasks').find_batch(task.id, task.key)
       if batch then turn = math.min(turn, batch.root_turn) end
@@ -122,7 +122,7 @@ local function store(step, plan, key_retention)
   if plan.first_accepted_at then
     redis.call('HSET', hash, 'first_accepted_at', hashes.digits(plan.first_accepted_at))
   end
-  local root_turn = find_root_turn(plan)
+  local root_turn = find_root_turn(step, plan)
   if root_turn then redis.call('HSET', hash, 'root_turn', hashes.digits(root_turn)) end
   if plan.bytes >= batches.LARGE_BYTES then redis.call('ZADD', batches.LARGE, plan.bytes, id) end
   listings.add_batch(step, id, turn, plan.labels)

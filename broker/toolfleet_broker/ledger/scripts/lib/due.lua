@@ -17,7 +17,7 @@ local function timer_actions()
     closer = require('chords').check,
     approval = require('approvals').on_timer,
     repeats = require('unique').requeue_repeats,
-    inquiry = require('doubt').end_inquiry,
+    inquiry = require('inquiries').give_up,
     refusals = require('aftermath').of_refusals,
     trim = require('failures').trim,
   }

@@ -8,7 +8,7 @@ local runners = {}
 runners.LEASES = steps.PREFIX .. 'runners'
 -- Runners whose calls await recovery, scored by the time from which any worker may recover them.
 runners.RETIRED = steps.PREFIX .. 'retired'
--- Runners that no earlier one has heard of, scored by the turn at which they joined. See lib/doubt.lua.
+-- Runners that no earlier one has heard of, scored by the turn at which they joined. See lib/inquiries.lua.
 runners.NEWCOMERS = steps.PREFIX .. 'newcomers'
 local RUNNER, CLAIMS = steps.PREFIX .. 'runner:', steps.PREFIX .. 'claims:'
 local NOTICES, HUNG = steps.PREFIX .. 'notices:', steps.PREFIX .. 'hung:'

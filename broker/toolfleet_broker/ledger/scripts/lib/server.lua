@@ -37,7 +37,7 @@ local function is_cut_off(replicas, all_replicas)
   return all_replicas and tonumber(all_replicas) > tonumber(replicas) and not server.is_vouched_for()
 end
 
--- `era` changes whenever writes may have been lost. lib/doubt.lua explains the other fields.
+-- `era` changes whenever writes may have been lost. lib/inquiries.lua and lib/doubt.lua explain the other fields.
 function server.load()
   local facts = hashes.get(server.KEY, FIELDS)
   if is_cut_off(facts.replicas, facts.all_replicas) then facts.replicas, facts.is_cut_off = facts.all_replicas, true end

@@ -7,6 +7,7 @@
 --      chord_prefixes (to watch), loss_turn (messages up to it may have been handled in a time that Redis lost).
 local steps = require('steps')
 local hashes = require('hashes')
+local backlog = require('backlog')
 local batches = require('batches')
 local databases = require('databases')
 local doubt = require('doubt')
@@ -65,24 +66,16 @@ local function lists_of(source)
   return redis.call('EXISTS', unpack(lists)) == 0 and {source.key} or {source.key, unpack(lists)}
 end
 
--- How many of a list's oldest messages Redis may have had when it lost writes. Nothing tells when one was sent, so
--- at the first look those are all of them.
-local function count_in_doubt(backlog, name, list)
-  if not backlog then return 0 end
-  local length = redis.call('LLEN', list)
-  return backlog.left and math.min(backlog.left[name] or 0, length) or length
-end
-
 local function pop(taken, source)
-  local origin, backlog = source.db .. ' ' .. source.key, taken.backlog
+  local origin = source.db .. ' ' .. source.key
   for _, list in ipairs(lists_of(source)) do
     local name = source.db .. ' ' .. list
     -- Several sources can have the same list.
-    local before, in_doubt = #taken.messages, taken.in_doubt[name] or count_in_doubt(backlog, name, list)
+    local before, in_doubt = #taken.messages, taken.in_doubt[name] or backlog.count(taken.backlog, name, list)
     while has_room(taken) do
       local text = redis.call('RPOP', list)
       if not text then break end
-      add(taken, {text = text, origin = origin, turn = in_doubt > 0 and backlog.turn})
+      add(taken, {text = text, origin = origin, turn = in_doubt > 0 and taken.backlog.turn})
       in_doubt = in_doubt - 1
     end
     taken.in_doubt[name] = in_doubt
@@ -113,7 +106,7 @@ return steps.write(function(step, request)
     if source.key then sources[#sources + 1] = source end
   end
   take_due(step, taken)
-  taken.backlog = doubt.load_backlog()
+  taken.backlog = backlog.load()
   local unreadable = {}
   for _, source in ipairs(sources) do
     -- An ACL may keep the fleet from one app's keys, and that must not hold up the others.
@@ -121,7 +114,7 @@ return steps.write(function(step, request)
       unreadable[#unreadable + 1] = source.key
     end
   end
-  if taken.backlog then doubt.shrink_backlog(taken.backlog, taken.in_doubt) end
+  if taken.backlog then backlog.shrink(taken.backlog, taken.in_doubt) end
   for _, message in ipairs(taken.messages) do lease(step, message, hashes.digits(step.now + request.lease)) end
   return {
     now = step.stamp, messages = taken.messages, lists = taken.lists, more = not has_room(taken),

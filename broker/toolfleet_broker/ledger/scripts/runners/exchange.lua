@@ -7,7 +7,7 @@
 --             more       the runner could take more at once
 --             held_back  calls that may not repeat have to wait for now
 --             replicas   how many must confirm this before any call of it starts
---             era, runs and newcomers, for the runner to remember as a witness (see lib/doubt.lua)
+--             era, runs and newcomers, for the runner to remember as a witness (see lib/inquiries.lua)
 --             has_replicas  a failover could undo this
 --   rewound a failover undid its exchanges after `last`. Nothing changed, and it repeats their reports
 --   stale   a request that the runner gave up on has arrived after its successor. Nothing changed
@@ -16,7 +16,7 @@
 local steps = require('steps')
 local hashes = require('hashes')
 local claims = require('claims')
-local doubt = require('doubt')
+local inquiries = require('inquiries')
 local due = require('due')
 local pools = require('pools')
 local reports = require('reports')
@@ -53,13 +53,13 @@ local function meet_loss(step, request, facts, last)
     return {outcome = 'rewound', last = last}
   end
   -- Behind a proxy a server can change with no connection breaking, and then nobody has noticed yet.
-  if request.era == facts.era then doubt.open_inquiry(step, {provable = false}) end
+  if request.era == facts.era then inquiries.open(step, {provable = false}) end
   runners.retire(step, request.runner, 0)
   return {outcome = 'fenced', testify_after = last}
 end
 
 local function fence_stranger(step, facts, must_testify)
-  if must_testify and not facts.inquiry then doubt.await_strangers(step) end
+  if must_testify and not facts.inquiry then inquiries.await_strangers(step) end
   return {outcome = 'fenced', testify_after = must_testify and 0}
 end
 
@@ -79,7 +79,7 @@ return steps.write(function(step, request)
     -- Notices stay until the runner is known to have heard them.
     redis.call('LTRIM', runners.notices_key(request.runner), told, '-1')
   end
-  local newcomers, joined = doubt.meet_newcomers(step, request.runner, request.newcomers)
+  local newcomers, joined = inquiries.meet_newcomers(step, request.runner, request.newcomers)
   local record = starts.new(step, facts, joined)
   local answers = reports.apply(step, request.runner, request.reports, record)
   local next_timer = due.fire(step)

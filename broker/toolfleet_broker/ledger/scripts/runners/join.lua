@@ -12,7 +12,7 @@ return steps.write(function(step, member)
     redis.call('HSET', runners.key(member.runner), 'worker', member.worker, 'pool', member.pool,
       'info', cjson.encode(member.info), 'since', step.stamp, 'exchange', '0', 'told', '0')
     pools.add_runner(member.pool, member.wake_message, member.worker_tools)
-    require('doubt').add_newcomer(step, member.runner)
+    require('inquiries').add_newcomer(step, member.runner)
   end
   for _, tool in ipairs(member.tools) do
     -- Only those who serve a tool may change what is known of it.

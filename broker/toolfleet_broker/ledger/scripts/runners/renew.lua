@@ -10,7 +10,7 @@
 --   suspects    how many suspects wait, of the tools that these runners serve
 --   has_deaths  whether a lease has run out, or a retired runner's calls await recovery
 --   needs_sentinels  whether the fleet needs their word to go on without a replica
---   era, and lost_after if it began with a loss of writes (see lib/doubt.lua)
+--   era, and lost_after if it began with a loss of writes (see lib/inquiries.lua)
 local steps = require('steps')
 local hashes = require('hashes')
 local due = require('due')
@@ -39,7 +39,7 @@ return steps.write(function(step, request)
   -- It later shows how far a promoted replica, or a restored log, had come.
   redis.call('HSET', server.KEY, 'heard_at', step.stamp)
   local needs_sentinels = server.note_replicas(step, server.count_replicas(), request.has_sentinels)
-  if request.renewed_at then require('doubt').hear_worker(step, request.renewed_at, request.lease) end
+  if request.renewed_at then require('inquiries').hear_worker(step, request.renewed_at, request.lease) end
   local reply = {now = step.stamp, next_timer = due.fire(step), retired = {}, noticed = {}}
   reply.needs_sentinels = needs_sentinels
   reply.era, reply.lost_after = unpack(redis.call('HMGET', server.KEY, 'era', 'lost_after'))

@@ -1,13 +1,13 @@
 #!lua flags=allow-oom
--- Takes a page of what a runner did and heard of in the time that Redis may have lost. See lib/doubt.lua.
+-- Takes a page of what a runner did and heard of in the time that Redis may have lost. See lib/inquiries.lua.
 -- In:  a `Testimony` of witness.py.
 -- Out: nothing.
 local steps = require('steps')
 local cancelling = require('cancelling')
-local doubt = require('doubt')
+local inquiries = require('inquiries')
 local tasks = require('tasks')
 
--- `note` is as doubt.tell_of_cancellation takes it.
+-- `note` is as inquiries.tell_of_cancellation takes it.
 local function cancel_again(step, note)
   if note.task then return tasks.revoke(step, note.task, false) end
   if note.index then return cancelling.cancel_call(step, note.batch, note.index, false, note.cause) end
@@ -16,7 +16,7 @@ end
 
 return steps.write(function(step, testimony)
   for _, run in ipairs(testimony.runs) do
-    if run.cancelled then cancel_again(step, run.cancelled) else doubt.note_run(step, run) end
+    if run.cancelled then cancel_again(step, run.cancelled) else inquiries.note_run(step, run) end
   end
-  if testimony.is_last then doubt.note_witness(step, testimony.runner, testimony.complete, testimony.others) end
+  if testimony.is_last then inquiries.note_witness(step, testimony.runner, testimony.complete, testimony.others) end
 end)

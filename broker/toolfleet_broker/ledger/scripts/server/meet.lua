@@ -6,6 +6,7 @@
 local steps = require('steps')
 local hashes = require('hashes')
 local doubt = require('doubt')
+local inquiries = require('inquiries')
 local server = require('server')
 
 -- Two servers' clocks differ a little.
@@ -31,12 +32,12 @@ local function judge_change(step, old, new)
     redis.call('HSET', server.KEY, 'log_ended_at', old.heard_at, 'restarted_at', step.stamp)
     return replicas
   elseif not (promoted and replicas > 0) then
-    doubt.open_inquiry(step, {provable = not old.durable, lost_after = old.heard_at})
+    inquiries.open(step, {provable = not old.durable, lost_after = old.heard_at})
     return new.replicas
   elseif step.now < safe_until(old) then
-    doubt.start_era(step)
+    inquiries.start_era(step)
   else
-    doubt.open_inquiry(step, {
+    inquiries.open(step, {
       provable = not old.durable, heard_at = tonumber(old.heard_at), safe_until = safe_until(old),
       lost_after = old.heard_at,
     })
@@ -49,7 +50,7 @@ local function check_log(step, heard_at)
   local ended_at, restarted_at = unpack(redis.call('HMGET', server.KEY, 'log_ended_at', 'restarted_at'))
   if ended_at and tonumber(ended_at) < heard_at and heard_at < tonumber(restarted_at) then
     redis.call('HDEL', server.KEY, 'log_ended_at', 'restarted_at')
-    doubt.open_inquiry(step, {provable = false, lost_after = ended_at})
+    inquiries.open(step, {provable = false, lost_after = ended_at})
   end
 end
 
@@ -63,7 +64,7 @@ return steps.write(function(step, new)
   if old.run_id and new.run_id == '' then return {now = step.stamp} end
   local replicas = tonumber(old.replicas or 0)
   if not old.run_id then
-    doubt.start_ledger(step)
+    inquiries.start_ledger(step)
   elseif new.run_id ~= old.run_id and old.run_id ~= '' then
     replicas = judge_change(step, old, new)
     redis.call('HDEL', server.KEY, 'short_since', 'short_at')
