@@ -7,7 +7,7 @@ _LASTING = re.compile(
     r"format|celery-apps|celery-prefixes|revoked|server|newcomers|large-batches|unique-of:.*|turn|catalog|schemas|stats|expiries|pools|pool-messages|pool-tools|pool:.*|runners|runner:.*"
     r"|notices:.*|tokens|approvals|approval-turn|consumer-groups|consumers:.*|given:.*|history(:.*)?"
     r"|approval-audiences|approval-changes|permissions"
-    r"|bounds|events|actions|event-groups|event-group:.*|paused|failure-totals|sizes"
+    r"|bounds|events|actions|event-groups|event-group:.*|paused|failure-totals|sizes|admission"
 )
 # Sorted sets, each of whose members goes with a key of one of these kinds.
 _LISTS = {"listing": ("batch", "failures"), "failure-order": ("failures",), "deaths": ("death",)}

@@ -27,6 +27,8 @@ registry = Registry([echo, tool(add, queue="gpu")])
         (("--maxmemory-policy", "allkeys-random"), {"eviction": ("problem", "to noeviction")}),
         (("--maxmemory-policy", "volatile-lru"), {}),
         (("--maxmemory", "1"), {"memory": ("warning", "raise maxmemory")}),
+        (("--maxmemory", "16mb"), {"memory": ("warning", "Raise that to 32 MiB")}),
+        (("--maxmemory", "32mb"), {}),
         (("--rename-command", "CONFIG", ""), {"persistence": ("warning", "Allow CONFIG GET")}),
         (
             ("--rename-command", "INFO", ""),
@@ -34,7 +36,18 @@ registry = Registry([echo, tool(add, queue="gpu")])
             | {"repeats": ("warning", "Allow INFO")},
         ),
     ],
-    ids=["sound", "no log", "everysec", "allkeys", "volatile", "full", "no CONFIG", "no INFO"],
+    ids=[
+        "sound",
+        "no log",
+        "everysec",
+        "allkeys",
+        "volatile",
+        "full",
+        "tiny",
+        "small",
+        "no CONFIG",
+        "no INFO",
+    ],
 )
 async def test_each_weakness_of_redis_is_found_with_its_remedy(tmp_path, options, expected):
     server = RedisServer(tmp_path / "redis", *DURABLE, *options)

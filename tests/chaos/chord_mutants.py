@@ -12,9 +12,9 @@ from toolfleet_broker.ledger.store import Store
 def _die_at(script, after):
     run = Store.run_confirmed
 
-    async def run_or_die(self, name, *args):
+    async def run_or_die(self, name, *args, **options):
         if name != script or after:
-            reply = await run(self, name, *args)
+            reply = await run(self, name, *args, **options)
         return _die() if name == script else reply
 
     Store.run_confirmed = run_or_die

@@ -100,6 +100,10 @@ def no_unique_values():
     rewrite("lib/unique", {"if not record then": "if true then"})
 
 
+def no_admission():
+    rewrite("server/admit", {"if most == 0 then": "if true then"})
+
+
 def one_vote_is_enough():
     rewrite("lib/votes", {"others >= needed": "others >= 1"})
 

@@ -41,10 +41,10 @@ registry = [large, small, once, publish]
 """
 
 
-def fill_past_maxmemory(rig, calls, most):
+def fill_past_maxmemory(rig, calls, most, **settings):
     """Has every call return 1 MB at once. Returns their batch and the worker, once that holds back."""
     (rig.site.folder / "large.py").write_text(TOOLS)
-    worker = rig.site.worker("large:registry")
+    worker = rig.site.worker("large:registry", **settings)
     kept = rig.fleet.run([{"name": "small"}], key="kept")
     batch = rig.fleet.submit([{"name": "large", "arguments": {"until": rig.latch}}] * calls)
     rig.until(lambda: len(rig.journal.find("start")) == calls, "the starts")

@@ -13,7 +13,7 @@ from tests.processes import RedisServer, Site, wait_until
 from tests.shop_celery import make_app
 from tests.tools import call, context
 from tests.worker.shops import shared_shop, start_worker_that_knows
-from toolfleet import RunContext, ToolAuth, execute_tool_calls, from_celery_task
+from toolfleet import Fleet, RunContext, ToolAuth, execute_tool_calls, from_celery_task
 
 
 @pytest.fixture
@@ -42,6 +42,18 @@ def test_it_runs_on_the_apps_own_worker_with_validated_arguments(shop):
     failed, invalid = asyncio.run(execute_tool_calls([call("price", nights=0), call("price")], [tool]))
     assert "ValueError: a stay takes a night" in failed
     assert "nights" in invalid
+
+
+def test_a_revoked_task_keeps_its_unique_values_since_it_may_have_begun(site, redis_server):
+    app = make_app(site.url, f"shop-{site.namespace}")
+    tool = from_celery_task(app.tasks["shop.quote"], unique_by=["nights"], timeout=30)
+    with Fleet.local([tool]) as fleet:
+        batch = fleet.submit([call("quote", nights=1)])
+        sent = json.loads(redis_server.client.brpop(app.conf.task_default_queue, 30)[1])["headers"]["id"]
+        app.backend.mark_as_revoked(sent)
+        assert "was revoked" in batch.wait(30)[0].content
+        (repeat,) = fleet.run([call("quote", nights=1)])
+    assert repeat.duplicate_of == f"{batch.id}:0"
 
 
 def test_an_eager_app_runs_it_here(site):

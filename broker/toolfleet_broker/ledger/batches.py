@@ -219,7 +219,7 @@ class Batches:
             for plan in plans:
                 plan.first_accepted_at = plan.first_accepted_at or at
 
-        reply = await self._store.run_confirmed("batches/submit", request, _SubmitReply, on_send)
+        reply = await self._store.run_confirmed("batches/submit", request, _SubmitReply, on_send=on_send)
         self._store.heard_at = reply.now
         for answer in reply.answers:
             answer.at = reply.now

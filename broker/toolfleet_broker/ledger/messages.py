@@ -1,18 +1,16 @@
 """Celery's side of Redis: the messages that bring batches, and the results and messages that follow them."""
 
-import asyncio
 import logging
 from collections.abc import Sequence
-from functools import partial
 from typing import Literal
 
 from msgspec import Struct, json
 
 from toolfleet_broker.coalescing import Coalescer
 from toolfleet_broker.errors import FleetFull
+from toolfleet_broker.ledger.admission import Ceiling
 from toolfleet_broker.ledger.clues import Clues
 from toolfleet_broker.ledger.records import encode
-from toolfleet_broker.ledger.server import Server
 from toolfleet_broker.ledger.store import Confirmable, Store
 from toolfleet_broker.ledger.wire import BULKY_BYTES, Nothing, Record, Text, Texts
 from toolfleet_broker.redis.connection import Ask
@@ -21,10 +19,7 @@ from toolfleet_broker.settings import ms
 _MOST_REVOKED = 100_000
 _MOST_ANSWERS = 200
 _MOST_BYTES = 1 << 20
-_MOST_MEMORY = 1.5
-"""As a multiple of `maxmemory`."""
-_COPIES = 3
-"""Redis holds a message this many times over while a script publishes it."""
+_BODY_CEILING = Ceiling(1.5, with_request=True)
 
 log = logging.getLogger("toolfleet.worker")
 
@@ -213,7 +208,6 @@ class Messages:
         self._own_db = store.connection.address.db
         self.clues = Clues(store)
         self._answers = Coalescer(self._answer_together)
-        self._bulky_turn = asyncio.Lock()
 
     async def add_app(self, name: str, source: Source | None) -> None:
         """Note that workers can reach this app, and that they are to take messages from its `source`."""
@@ -285,20 +279,13 @@ class Messages:
         outgoing = [_Outgoing(name, Text(text.encode())) for name, text in messages]
         own_db = self._own_db
         request = _Publish(batch, followup, own_db if db is None else db, own_db, outgoing, completed)
-        publish = partial(self._store.run_confirmed, "messages/publish", request, Confirmable)
-        if (size := sum(len(each.text.data) for each in outgoing)) < BULKY_BYTES:
-            await publish()
-            return
-        async with self._bulky_turn:  # Or each would count on the same room.
-            await self._require_room(batch, size)
-            await publish()
-
-    async def _require_room(self, batch: str, size: int) -> None:
-        usage = await Server(self._store).usage()
-        if usage.most and usage.used + _COPIES * size > _MOST_MEMORY * usage.most:
-            problem = (
-                f"what follows batch {batch} is a message of {size / 2**20:.1f} MiB, and waits until Redis "
-                "has room for it. Delete other batches, or raise maxmemory"
-            )
-            log.warning(problem)
-            raise FleetFull(problem)
+        try:
+            await self._store.run_confirmed("messages/publish", request, Confirmable, _BODY_CEILING)
+        except FleetFull:
+            # A large one can lack room in a Redis that the status does not show as full.
+            if (size := sum(len(each.text.data) for each in outgoing)) >= BULKY_BYTES:
+                log.warning(
+                    f"what follows batch {batch} is a message of {size / 2**20:.1f} MiB, and waits until "
+                    "Redis has room for it. Delete other batches, or raise maxmemory"
+                )
+            raise

@@ -243,8 +243,10 @@ class Reports:
         calls = taken = 0
         for queue in (self._large, self._small) if with_large else (self._small,):
             # Each kind has its own share of the bytes, so that neither keeps the other waiting.
-            most = taken + _MOST_BYTES
-            while queue and calls < _MOST_CALLS and taken < most:
+            before = taken
+            while queue and calls < _MOST_CALLS:
+                if taken > before and taken - before + queue[0].size > _MOST_BYTES:
+                    break
                 waiting = queue.popleft()
                 calls, taken = calls + waiting.calls, taken + waiting.size
                 if isinstance(report := waiting.report, Finish):

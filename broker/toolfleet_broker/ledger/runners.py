@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Raw
 
 from toolfleet_broker.errors import FleetFull
+from toolfleet_broker.ledger.admission import Ceiling
 from toolfleet_broker.ledger.batches import ResultsPage
 from toolfleet_broker.ledger.bounds import store_bounds
 from toolfleet_broker.ledger.lost import LostCalls
@@ -257,14 +258,14 @@ class Runners:
         await store_bounds(self._store)
         await self._store.run("runners/join", member, Nothing)
 
-    async def exchange(self, request: Exchange, when_full: bool = False) -> Exchanged | None:
+    async def exchange(self, request: Exchange, ceiling: Ceiling | None = None) -> Exchanged | None:
         """One try; use it through a `Session`. None if the replicas did not confirm it."""
         try:
-            reply = await self._store.once_confirmed("runners/exchange", request, Exchanged, when_full)
+            reply = await self._store.once_confirmed("runners/exchange", request, Exchanged, ceiling)
         except FleetFull:
             self._was_refused = True
             raise
-        self._memory_when_refused = self._memory_when_refused if when_full else None
+        self._memory_when_refused = self._memory_when_refused if ceiling else None
         if reply and reply.slice:
             reply.claims = reply.slice.read_claims()
         return reply

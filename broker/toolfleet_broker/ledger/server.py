@@ -6,7 +6,7 @@ from functools import partial
 from toolfleet_broker.ledger.greeting import ServerFacts, read_server_facts
 from toolfleet_broker.ledger.store import Store
 from toolfleet_broker.ledger.wire import Record
-from toolfleet_broker.redis.facts import Usage, read_info, read_usage
+from toolfleet_broker.redis.facts import read_info, read_usage
 
 
 class LargeBatch(Record):
@@ -77,11 +77,8 @@ class Server:
         """INFO's fields. Empty where the command is refused."""
         return await self._connection.patiently(partial(self._connection.once, read_info))
 
-    async def usage(self) -> Usage:
-        return await self._connection.patiently(partial(self._connection.once, read_usage))
-
     async def memory(self) -> Memory:
-        usage = await self.usage()
+        usage = await self._connection.patiently(partial(self._connection.once, read_usage))
         largest = await self._store.run("server/largest", _Largest(most=5), _Largest)
         history, unique_results = (largest.sizes.get(kind, 0) for kind in ("history", "unique_results"))
         return Memory(usage.used, usage.most, largest.batches, history, unique_results)

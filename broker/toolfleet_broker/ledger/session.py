@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from toolfleet_broker.errors import FleetFull
+from toolfleet_broker.ledger.admission import FAR_PAST_FULL, NO_CEILING, Ceiling
 from toolfleet_broker.ledger.kept_reports import KeptReports
 from toolfleet_broker.ledger.reports import Begin, Claimed, Release, Report, Reports, is_large
 from toolfleet_broker.ledger.runners import TOTAL, Answer, Exchange, Exchanged, Runners
@@ -14,7 +15,7 @@ _TRY_AGAIN_MS = 250
 _STALLED_SECONDS = 0.05
 _MOST_POSTPONED = 512
 """In one exchange."""
-_MOST_MEMORY = 1.25
+_MOST_MEMORY = FAR_PAST_FULL.times
 """Up to this many times `maxmemory`, a runner takes one call at a time, since queued calls may be what fills
 Redis. Past it, a runner takes none, and keeps its large results."""
 
@@ -106,7 +107,7 @@ class Session:
                 answers_unknown=answers_unknown,
             )
             try:
-                reply = await self._runners.exchange(request, when_full=bool(fullness))
+                reply = await self._runners.exchange(request, _ceiling_at(fullness))
             except FleetFull:
                 self._fullness = 1
                 continue
@@ -137,7 +138,8 @@ class Session:
         if not self._postponed:
             return self.reports.take(with_large)
         due, self._postponed = self._postponed[:_MOST_POSTPONED], self._postponed[_MOST_POSTPONED:]
-        return due + self.reports.take(with_large)
+        # No large report joins those that Redis refused, or each refusal would make the exchange grow.
+        return due + self.reports.take(with_large and not any(map(is_large, due)))
 
     async def _hear(self, request: Exchange, reply: Exchanged) -> Exchanged:
         if reply.outcome == "rewound":
@@ -191,6 +193,13 @@ class Session:
         for page in self._witness.testify(after, before=self.number, kept_in_touch=self._holds_lease()):
             await self._runners.testify(page)
         self._testify_after = None
+
+
+def _ceiling_at(fullness: float) -> Ceiling | None:
+    """Others may fill Redis further while large reports wait for their turn. Small ones always go."""
+    if not fullness:
+        return None
+    return FAR_PAST_FULL if fullness < _MOST_MEMORY else NO_CEILING
 
 
 def _to_ask_again(reports: Sequence[Report], answers: Sequence[Answer]) -> list[Report]:

@@ -1,7 +1,7 @@
 """Runs the ledger's scripts, and brings what an earlier release stored up to date first."""
 
 import time
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any, Protocol, TypeVar
@@ -9,9 +9,10 @@ from typing import Any, Protocol, TypeVar
 from redis import exceptions
 
 from toolfleet_broker.errors import FleetUnavailable, FormatTooNew
+from toolfleet_broker.ledger.admission import FAR_PAST_FULL, NO_CEILING, Admission, Ceiling
 from toolfleet_broker.ledger.greeting import Met, read_server_facts
 from toolfleet_broker.ledger.scripts import script
-from toolfleet_broker.ledger.wire import Record, decode_reply, encode_request, run_script
+from toolfleet_broker.ledger.wire import Record, ask_script, decode_reply, encode_request, run_script
 from toolfleet_broker.redis.connection import Argument, Ask, Connection
 from toolfleet_broker.settings import Settings, ms
 
@@ -54,6 +55,7 @@ class Store:
         self.after_loss: Callable[[RunScript, int, int], Awaitable[None]] | None = None
         """Runs before any other command once Redis has lost writes. It gets `lost_after`, and the time."""
         self._clock_offset = 0.0
+        self._admission = Admission(self.connection)
 
     def key(self, name: str) -> str:
         return self.connection.prefix + name
@@ -67,14 +69,17 @@ class Store:
         name: str,
         request: object,
         reply: type[T],
-        when_full: bool = False,
+        ceiling: Ceiling | None = None,
         on_send: Callable[[int], None] | None = None,
     ) -> T:
         """One try. `FleetUnavailable` leaves open whether Redis applied it.
 
+        With a `ceiling`, a full Redis runs it too.
         `on_send` is given Redis's time, or a little less, if the request leaves for a server that may get it.
         """
-        connection, source, arguments = self.connection, script(name, when_full), encode_request(request)
+        connection, arguments = self.connection, encode_request(request)
+        source = script(name, when_full=ceiling is not None)
+        ceiling = ceiling or (FAR_PAST_FULL if source.needs_room else NO_CEILING)
 
         def send(ask: Ask) -> Awaitable[Any]:
             if on_send and not connection.was_hung_up_on:
@@ -83,7 +88,7 @@ class Store:
 
         while True:
             try:
-                output = await connection.once(send)
+                output = await self._admission.send(sum(map(len, arguments)), ceiling, send)
             except exceptions.ResponseError as error:
                 if (stored := _stored_format(error)) is None:
                     raise
@@ -92,10 +97,15 @@ class Store:
                 return decode_reply(output, reply)
 
     async def run_confirmed(
-        self, name: str, request: object, reply: type[C], on_send: Callable[[int], None] | None = None
+        self,
+        name: str,
+        request: object,
+        reply: type[C],
+        ceiling: Ceiling | None = None,
+        on_send: Callable[[int], None] | None = None,
     ) -> C:
         """Like `run`, but returns only once no failover can undo the script. It may be sent several times."""
-        attempt = partial(self.once_confirmed, name, request, reply, False, on_send)
+        attempt = partial(self.once_confirmed, name, request, reply, ceiling, on_send)
         while (confirmed := await self.connection.patiently(attempt)) is None:
             pass
         return confirmed
@@ -105,11 +115,11 @@ class Store:
         name: str,
         request: object,
         reply: type[C],
-        when_full: bool = False,
+        ceiling: Ceiling | None = None,
         on_send: Callable[[int], None] | None = None,
     ) -> C | None:
         """One try. None if the replicas did not confirm it in time."""
-        answer = await self.once(name, request, reply, when_full, on_send)
+        answer = await self.once(name, request, reply, ceiling, on_send)
         return answer if not answer.replicas or await self._wait_for(answer.replicas) else None
 
     async def _wait_for(self, replicas: int) -> bool:
@@ -146,11 +156,13 @@ class Store:
         send = partial(self.connection.once, lambda ask: ask(command, self.key(key), *arguments))
         return await self.connection.patiently(send)
 
-    async def commands(self, command: str, key: str, each: Iterable[Sequence[Argument]]) -> None:
+    async def commands(self, command: str, key: str, each: Sequence[Sequence[str | bytes]]) -> None:
         """The same command with each of several lists of arguments, in one round trip."""
         connection = self.connection
         commands = [(command, self.key(key), *arguments) for arguments in each]
-        await connection.patiently(partial(connection.once, lambda _: connection.ask_together(commands)))
+        size = sum(sum(map(len, arguments)) for arguments in each)
+        send = partial(self._admission.send, size, FAR_PAST_FULL, lambda _: connection.ask_together(commands))
+        await connection.patiently(send)
 
     async def _upgrade(self, stored: str) -> None:
         if float(stored) > FORMAT:
@@ -164,10 +176,7 @@ class Store:
         await self.connection.close()  # The ledger has yet to meet this server.
 
     async def _on_open(self, ask: Ask) -> None:
-        async def run(name: str, request: object, reply: type[T]) -> T:
-            output = await run_script(ask, self.connection.prefix, script(name), encode_request(request))
-            return decode_reply(output, reply)
-
+        run: RunScript = partial(ask_script, ask, self.connection.prefix)
         facts = await read_server_facts(ask, self.settings)
         facts.heard_at = self.heard_at
         try:

@@ -11,7 +11,7 @@ import msgspec
 from redis import exceptions
 
 from toolfleet_broker.errors import FleetUnavailable
-from toolfleet_broker.ledger.scripts import Script
+from toolfleet_broker.ledger.scripts import Script, script
 from toolfleet_broker.redis.connection import Argument, Ask
 
 T = TypeVar("T")
@@ -47,8 +47,8 @@ class Texts:
         self.items = items
 
 
-def encode_request(request: object) -> list[Argument]:
-    arguments: list[Argument] = [b""]
+def encode_request(request: object) -> list[bytes]:
+    arguments = [b""]
 
     def set_aside(text: Text | Texts) -> object:
         first = len(arguments) + 1  # Lua counts from 1.
@@ -62,7 +62,12 @@ def encode_request(request: object) -> list[Argument]:
     return arguments
 
 
-async def run_script(ask: Ask, prefix: str, script: Script, arguments: list[Argument]) -> list[Any]:
+async def ask_script(ask: Ask, prefix: str, name: str, request: object, reply: type[T]) -> T:
+    """Run a script within the connection's current turn."""
+    return decode_reply(await run_script(ask, prefix, script(name), encode_request(request)), reply)
+
+
+async def run_script(ask: Ask, prefix: str, script: Script, arguments: Sequence[Argument]) -> list[Any]:
     """The output of a script of steps.lua, with each bulky text in the place of its pointer."""
     output: list[Any] = await evaluate(ask, prefix, script, arguments)
     _, has_pointers, *attached = output
@@ -82,7 +87,7 @@ def decode_reply(output: list[Any], kind: type[T]) -> T:
     )
 
 
-async def evaluate(ask: Ask, prefix: str, script: Script, arguments: list[Argument]) -> Any:
+async def evaluate(ask: Ask, prefix: str, script: Script, arguments: Sequence[Argument]) -> Any:
     # A Cluster routes a script by its keys. The second never exists, so that while the keys move to another
     # node the script is refused whole, and does not fail halfway.
     keys = (2, f"{prefix}format", f"{prefix}absent")

@@ -10,6 +10,8 @@ from toolfleet_broker.ledger.server import Memory
 from toolfleet_broker.monitor.fleet_status import read_overview
 
 _MAY_FORGET = "may lose accepted batches, and end waiting calls that may not repeat as lost"
+_LEAST_MEMORY, _LEAST_RESULTS = 32 << 20, 32
+"""Below either, the scripts or the copies of one request may take Redis past 1.5 times its `maxmemory`."""
 
 
 class Finding(msgspec.Struct):
@@ -27,7 +29,7 @@ async def check_redis(ledger: Ledger) -> list[Finding]:
     return [
         version,
         _eviction(info.get("maxmemory_policy")),
-        _memory(await ledger.server.memory()),
+        _memory(await ledger.server.memory(), ledger.settings.max_result_bytes),
         _repeats(facts),
         _persistence(facts, is_known="aof_enabled" in info),
         _failover(facts, ledger.address.clustered or ledger.address.url.sentinel),
@@ -56,11 +58,14 @@ def _eviction(policy: str | None) -> Finding:
     return Finding("eviction", "ok", policy)
 
 
-def _memory(memory: Memory) -> Finding:
+def _memory(memory: Memory, max_result_bytes: int) -> Finding:
     if not memory.most:
         return Finding("memory", "ok", "Redis gives no maxmemory, so only its host bounds it")
     if memory.is_full:
         return Finding("memory", "warning", memory.explain())
+    if memory.most < (least := max(_LEAST_MEMORY, _LEAST_RESULTS * max_result_bytes)):
+        text = f"large results could take Redis far past its maxmemory. Raise that to {least >> 20} MiB"
+        return Finding("memory", "warning", text)
     used = f"{memory.used / memory.most:.0%} of maxmemory is used"
     if memory.used > 0.9 * memory.most:
         advice = "submits are refused when it is full. Raise maxmemory or shorten TOOLFLEET_BATCH_RETENTION"

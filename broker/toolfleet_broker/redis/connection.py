@@ -46,6 +46,10 @@ class Connection:
         return self.address.prefix
 
     @property
+    def is_open(self) -> bool:
+        return bool(self._connection.is_connected)
+
+    @property
     def was_hung_up_on(self) -> bool:
         """Whether the open connection's server is known to have closed it, so that no command can arrive."""
         connection: Any = self._connection
@@ -58,7 +62,7 @@ class Connection:
         async with self._turn:
             if self._outage is not outage_before:
                 raise self.address.explain(self._outage)
-            is_open = self._connection.is_connected
+            is_open = self.is_open
             try:
                 async with asyncio.timeout(self._timeout):
                     if not is_open:
@@ -100,14 +104,19 @@ class Connection:
 
     async def ask_together(self, commands: Sequence[tuple[Argument, ...]]) -> None:
         """Inside `once`: send commands whose replies matter only if they are errors."""
-        connection = self._connection
+        connection, refusals = self._connection, []
         try:
             await connection.send_packed_command(list(map(_pack, commands)), check_health=False)
             for _ in commands:
-                await connection.read_response()
+                try:
+                    await connection.read_response()
+                except exceptions.ResponseError as refusal:
+                    refusals.append(refusal)
         except BaseException:
             await connection.disconnect(nowait=True)  # Other replies may still come.
             raise
+        if refusals:
+            raise refusals[0]
 
     async def _ask(self, *args: Argument) -> Any:
         connection = self._connection

@@ -22,6 +22,8 @@ end"""
 class Script(NamedTuple):
     source: str
     sha: str
+    needs_room: bool
+    """Whether a full Redis refuses it."""
 
 
 def source_of(name: str) -> str:
@@ -42,7 +44,8 @@ def script(name: str, when_full: bool = False) -> Script:
     loaders = [f"{module} = function()\n{_with_room(module, text)}end," for module, text in modules.items()]
     first_line = "#!lua flags=allow-oom" if when_full else flags
     source = "\n".join([first_line, _PRELUDE, "loaders = {", *loaders, "}", body])
-    return Script(source, hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest())
+    sha = hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest()
+    return Script(source, sha, needs_room=first_line == "#!lua")
 
 
 def _with_room(module: str, text: str) -> str:
