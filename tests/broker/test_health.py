@@ -27,8 +27,8 @@ registry = Registry([echo, tool(add, queue="gpu")])
         (("--maxmemory-policy", "allkeys-random"), {"eviction": ("problem", "to noeviction")}),
         (("--maxmemory-policy", "volatile-lru"), {}),
         (("--maxmemory", "1"), {"memory": ("warning", "raise maxmemory")}),
-        (("--maxmemory", "16mb"), {"memory": ("warning", "Raise that to 32 MiB")}),
-        (("--maxmemory", "32mb"), {}),
+        (("--maxmemory", "32mb"), {"memory": ("warning", "Raise that to 64 MiB")}),
+        (("--maxmemory", "64mb"), {}),
         (("--rename-command", "CONFIG", ""), {"persistence": ("warning", "Allow CONFIG GET")}),
         (
             ("--rename-command", "INFO", ""),

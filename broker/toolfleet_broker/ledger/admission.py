@@ -9,35 +9,39 @@ from typing import TypeVar
 
 from toolfleet_broker.ledger.wire import Record, ask_script
 from toolfleet_broker.redis.connection import Ask, Connection
+from toolfleet_broker.settings import ms
 
 T = TypeVar("T")
 
-_LARGE_BYTES = 1 << 16
+LARGE_BYTES = 1 << 16
 """A smaller request takes about as much of Redis's memory as its connection does anyway."""
-_COPIES = 3
-"""Redis holds a request this many times over while it runs it."""
+_COPIES = 5
+"""Redis holds a request four times over while a script stores it, and rounds each copy up by as much as a
+quarter."""
 _SHARE_SECONDS = 1
-_BYTES_A_SECOND = 600 << 20
-"""A guess at how fast Redis takes the requests ahead, by which a client knows when to ask again."""
+_BYTES_A_SECOND = 1 << 30
+"""A guess at how fast the room of the requests ahead is freed, by which a client knows when to ask again."""
 _LONGEST_PAUSE = 0.25
 
 
 class Ceiling(Record):
-    """The most that Redis may hold as a large request is sent, as a multiple of `maxmemory`."""
+    """When a large request is refused unsent. Both are Redis's memory as a multiple of `maxmemory`."""
 
-    times: float = math.inf
-    with_request: bool = False
-    """Whether the request itself must fit under it too."""
+    refused_past: float = math.inf
+    must_fit_past: float = math.inf
+    """Past this, it is refused if it would take Redis beyond 1.5 times."""
 
 
 NO_CEILING = Ceiling()
-FAR_PAST_FULL = Ceiling(1.25)
+FAR_PAST_FULL = Ceiling(refused_past=1.25, must_fit_past=1)
 """Even a request that Redis refuses takes room, since it keeps that client's buffer for some seconds."""
+MUST_FIT = Ceiling(must_fit_past=0)
 
 
 class _Admit(Record):
     ticket: str
     room: int
+    timeout: int
     ceiling: Ceiling
 
 
@@ -50,34 +54,37 @@ class _Admitted(Record):
 
 
 class Admission:
-    """For one connection, which sends one request at a time."""
+    """For one connection. Its small requests go on while a large one waits."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
-        self._ticket = os.urandom(8).hex()
+        self._ticket, self._ticket_free = os.urandom(8).hex(), asyncio.Lock()
         self._share = self._share_ends = 0.0
 
     async def send(self, size: int, ceiling: Ceiling, send: Callable[[Ask], Awaitable[T]]) -> T:
         """One try at a request of this size, in its turn. Past the `ceiling` it raises `FleetFull`."""
-        room = _COPIES * size
-        if size <= _LARGE_BYTES or (room <= self._share and time.monotonic() < self._share_ends):
-            return await self._connection.once(send)
+        connection, room = self._connection, _COPIES * size
+        if size <= LARGE_BYTES or (room <= self._share and time.monotonic() < self._share_ends):
+            return await connection.once(send)
 
-        async def send_in_turn(ask: Ask) -> T:
-            if not await self._wait_for_turn(ask, _Admit(self._ticket, room, ceiling)):
-                return await send(ask)
+        async def send_and_leave(ask: Ask) -> T:
             try:
                 return await send(ask)
             finally:
-                if self._connection.is_open:  # Otherwise the ticket lapses.
-                    await ask("HDEL", f"{self._connection.prefix}admission", self._ticket)
+                if connection.is_open:  # Otherwise the ticket lapses.
+                    await ask("HDEL", f"{connection.prefix}admission", self._ticket)
 
-        return await self._connection.once(send_in_turn)
+        async with self._ticket_free:
+            request = _Admit(self._ticket, room, ms(connection.settings.connect_timeout), ceiling)
+            return await connection.once(send_and_leave if await self._wait_for_turn(request) else send)
 
-    async def _wait_for_turn(self, ask: Ask, request: _Admit) -> bool:
+    async def _wait_for_turn(self, request: _Admit) -> bool:
         """Returns whether it has a ticket to give back."""
+        connection = self._connection
         while True:
-            reply = await ask_script(ask, self._connection.prefix, "server/admit", request, _Admitted)
+            reply = await connection.once(
+                lambda ask: ask_script(ask, connection.prefix, "server/admit", request, _Admitted)
+            )
             self._share, self._share_ends = reply.share, time.monotonic() + _SHARE_SECONDS
             if not reply.ahead:
                 return reply.has_ticket

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Literal
 
 import msgspec
@@ -10,6 +11,7 @@ from msgspec import Struct
 from toolfleet_broker.coalescing import Coalescer
 from toolfleet_broker.errors import BatchNotFound, FleetFull, FleetUnavailable
 from toolfleet_broker.ledger.accepted import Accepted
+from toolfleet_broker.ledger.admission import NO_CEILING
 from toolfleet_broker.ledger.new_batch import NewBatch, Plan, key_digest, plan_of
 from toolfleet_broker.ledger.records import AttemptLog, CallHead, CallState, Options
 from toolfleet_broker.ledger.results import Head, Result, read_chunks, read_log
@@ -219,11 +221,22 @@ class Batches:
             for plan in plans:
                 plan.first_accepted_at = plan.first_accepted_at or at
 
-        reply = await self._store.run_confirmed("batches/submit", request, _SubmitReply, on_send=on_send)
+        send = partial(self._store.run_confirmed, "batches/submit", request, _SubmitReply, on_send=on_send)
+        try:
+            reply = await send()
+        except FleetFull:
+            # A sending that got no answer may have stored them. Then this one only finds them again.
+            if not await self._any_exists(plans):
+                raise
+            reply = await send(ceiling=NO_CEILING)
         self._store.heard_at = reply.now
         for answer in reply.answers:
             answer.at = reply.now
         return reply.answers
+
+    async def _any_exists(self, plans: list[Plan]) -> bool:
+        first, *others = (f"batch:{plan.id}" for plan in plans)
+        return bool(await self._store.command("EXISTS", first, *map(self._store.key, others)))
 
     async def read(
         self, batch_id: str, skip: int, with_head: bool, watch: Watch | None = None

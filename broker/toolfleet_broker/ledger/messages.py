@@ -8,18 +8,17 @@ from msgspec import Struct, json
 
 from toolfleet_broker.coalescing import Coalescer
 from toolfleet_broker.errors import FleetFull
-from toolfleet_broker.ledger.admission import Ceiling
+from toolfleet_broker.ledger.admission import LARGE_BYTES, MUST_FIT
 from toolfleet_broker.ledger.clues import Clues
 from toolfleet_broker.ledger.records import encode
 from toolfleet_broker.ledger.store import Confirmable, Store
-from toolfleet_broker.ledger.wire import BULKY_BYTES, Nothing, Record, Text, Texts
+from toolfleet_broker.ledger.wire import Nothing, Record, Text, Texts
 from toolfleet_broker.redis.connection import Ask
 from toolfleet_broker.settings import ms
 
 _MOST_REVOKED = 100_000
 _MOST_ANSWERS = 200
 _MOST_BYTES = 1 << 20
-_BODY_CEILING = Ceiling(1.5, with_request=True)
 
 log = logging.getLogger("toolfleet.worker")
 
@@ -280,10 +279,10 @@ class Messages:
         own_db = self._own_db
         request = _Publish(batch, followup, own_db if db is None else db, own_db, outgoing, completed)
         try:
-            await self._store.run_confirmed("messages/publish", request, Confirmable, _BODY_CEILING)
+            await self._store.run_confirmed("messages/publish", request, Confirmable, MUST_FIT)
         except FleetFull:
             # A large one can lack room in a Redis that the status does not show as full.
-            if (size := sum(len(each.text.data) for each in outgoing)) >= BULKY_BYTES:
+            if (size := sum(len(each.text.data) for each in outgoing)) > LARGE_BYTES:
                 log.warning(
                     f"what follows batch {batch} is a message of {size / 2**20:.1f} MiB, and waits until "
                     "Redis has room for it. Delete other batches, or raise maxmemory"

@@ -1,11 +1,13 @@
 """A runner's exchanges with the ledger, from joining until it is fenced or leaves."""
 
 import asyncio
+import random
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from toolfleet_broker.errors import FleetFull
-from toolfleet_broker.ledger.admission import FAR_PAST_FULL, NO_CEILING, Ceiling
+from toolfleet_broker.ledger.admission import FAR_PAST_FULL, NO_CEILING
 from toolfleet_broker.ledger.kept_reports import KeptReports
 from toolfleet_broker.ledger.reports import Begin, Claimed, Release, Report, Reports, is_large
 from toolfleet_broker.ledger.runners import TOTAL, Answer, Exchange, Exchanged, Runners
@@ -13,9 +15,11 @@ from toolfleet_broker.ledger.witness import Witness
 
 _TRY_AGAIN_MS = 250
 _STALLED_SECONDS = 0.05
+_SHORTEST_HOLD, _LONGEST_HOLD = 0.1, 4.0
+"""How long large reports wait after a refusal. Redis keeps a refused request's buffer for some seconds."""
 _MOST_POSTPONED = 512
 """In one exchange."""
-_MOST_MEMORY = FAR_PAST_FULL.times
+_MOST_MEMORY = FAR_PAST_FULL.refused_past
 """Up to this many times `maxmemory`, a runner takes one call at a time, since queued calls may be what fills
 Redis. Past it, a runner takes none, and keeps its large results."""
 
@@ -47,6 +51,7 @@ class Session:
         self._testify_after: int | None = None
         self._fullness = 0.0
         """Redis's memory as a multiple of `maxmemory` while it is past that, else 0."""
+        self._hold_seconds, self._held_until = _SHORTEST_HOLD, 0.0
         self._unconfirmed: list[Report] = []
         self._postponed: list[Report] = []
         """Reports that Redis can't take yet."""
@@ -84,11 +89,11 @@ class Session:
         if self._is_stalled():
             await asyncio.sleep(_STALLED_SECONDS)
         batches = dict.fromkeys(cached, True)
+        if self._fullness:
+            self._fullness = await self._runners.fullness()
         while True:
-            if self._fullness:
-                self._fullness = await self._runners.fullness()
-            fullness = self._fullness
-            self._gather_reports(with_large=fullness < _MOST_MEMORY)
+            fullness, with_large = self._fullness, self._may_send_large()
+            self._gather_reports(with_large)
             self.number += 1
             request = Exchange(
                 runner=self.runner,
@@ -106,14 +111,26 @@ class Session:
                 woken=woken,
                 answers_unknown=answers_unknown,
             )
+            # Others may fill Redis further while large reports wait for their turn. Small ones always go.
+            ceiling = (FAR_PAST_FULL if with_large else NO_CEILING) if fullness else None
             try:
-                reply = await self._runners.exchange(request, _ceiling_at(fullness))
+                reply = await self._runners.exchange(request, ceiling)
             except FleetFull:
-                self._fullness = 1
+                self._fullness = await self._runners.fullness()
+                if fullness or self._fullness >= _MOST_MEMORY:
+                    self._hold_large_reports()
                 continue
             # A reply that the replicas have not confirmed counts as lost, so its calls go back to the queue.
             if reply is not None:
                 return await self._hear(request, reply)
+
+    def _may_send_large(self) -> bool:
+        return self._fullness < _MOST_MEMORY and time.monotonic() >= self._held_until
+
+    def _hold_large_reports(self) -> None:
+        """For longer each time, until one arrives."""
+        self._held_until = time.monotonic() + self._hold_seconds * random.uniform(0.5, 1)
+        self._hold_seconds = min(2 * self._hold_seconds, _LONGEST_HOLD)
 
     def _needs_replicas(self) -> bool:
         """Whether it is about to lose a report that only it could make again."""
@@ -121,7 +138,7 @@ class Session:
 
     def _is_stalled(self) -> bool:
         """Whether all that is left to report is what Redis could not take a moment ago."""
-        if self._fullness >= _MOST_MEMORY:
+        if not self._may_send_large():
             return not self.reports.has_small
         return bool(self._postponed) and not self.reports
 
@@ -151,6 +168,8 @@ class Session:
             return reply
         if reply.has_replicas or self._kept.after is not None:
             self._keep(request, reply)
+        if self._hold_seconds > _SHORTEST_HOLD and any(map(is_large, request.reports)):
+            self._hold_seconds = _SHORTEST_HOLD
         self._heard, self._unconfirmed, self._era = self.number, [], reply.era
         self._newcomers, self._testify_after = reply.newcomers, reply.testify_after
         if reply.runs or reply.newcomers:
@@ -193,13 +212,6 @@ class Session:
         for page in self._witness.testify(after, before=self.number, kept_in_touch=self._holds_lease()):
             await self._runners.testify(page)
         self._testify_after = None
-
-
-def _ceiling_at(fullness: float) -> Ceiling | None:
-    """Others may fill Redis further while large reports wait for their turn. Small ones always go."""
-    if not fullness:
-        return None
-    return FAR_PAST_FULL if fullness < _MOST_MEMORY else NO_CEILING
 
 
 def _to_ask_again(reports: Sequence[Report], answers: Sequence[Answer]) -> list[Report]:

@@ -10,8 +10,8 @@ from toolfleet_broker.ledger.server import Memory
 from toolfleet_broker.monitor.fleet_status import read_overview
 
 _MAY_FORGET = "may lose accepted batches, and end waiting calls that may not repeat as lost"
-_LEAST_MEMORY, _LEAST_RESULTS = 32 << 20, 32
-"""Below either, the scripts or the copies of one request may take Redis past 1.5 times its `maxmemory`."""
+_LEAST_MEMORY, _LEAST_RESULTS = 32 << 20, 64
+"""Below either, the scripts or one result's copies may take Redis past 1.5 times its `maxmemory`."""
 
 
 class Finding(msgspec.Struct):

@@ -1,6 +1,7 @@
 #!lua flags=allow-oom
 -- Says whether a client may send a large request now. Those that don't fit together take turns, in order.
--- In:  ticket (the client's id), room (the bytes that it takes in Redis), and a `Ceiling` of admission.py.
+-- In:  ticket (the client's id), room (the bytes that the request takes in Redis), timeout (for sending it), and a
+--      `Ceiling` of admission.py.
 -- Out: share       the room that any client may take without asking; absent if Redis names no `maxmemory`
 --      has_ticket  the client has a place in the line, and removes it after its request
 --      ahead       the room of the requests that it must still wait for
@@ -10,47 +11,60 @@ local hashes = require('hashes')
 local info = require('info')
 
 local TICKETS = steps.PREFIX .. 'admission'
--- The requests with a ticket may take this much of `maxmemory` together, and so may those without.
-local BUDGET = 1 / 8
--- A client that has not asked for so long has died, or lost its connection.
-local LAPSE_MS = 2000
+-- As multiples of `maxmemory`: what Redis stays within, and what all shares add up to.
+local BOUND, SHARES = 1.5, 1 / 8
+-- A client that waits asks far more often than this, unless it has died or given up.
+local WAITING_MS = 1000
 
--- Takes or renews the client's ticket. Returns the room of the tickets before it.
-local function stand_in_line(step, request)
+-- The client's place, and the room of the tickets before it.
+local function find_place(step, own_id)
   local others, last, place = {}, 0, nil
   for id, encoded in pairs(hashes.all(TICKETS)) do
     local ticket = cjson.decode(encoded)
-    if step.now - ticket.asked > LAPSE_MS then
+    if math.abs(step.now - ticket.asked) > ticket.lasts then -- After a failover the clock may be behind.
       redis.call('HDEL', TICKETS, id)
-    elseif id == request.ticket then
+    elseif id == own_id then
       place = ticket.place
     else
       others[#others + 1], last = ticket, math.max(last, ticket.place)
     end
   end
   place = place or last + 1
-  redis.call('HSET', TICKETS, request.ticket, cjson.encode({place = place, room = request.room, asked = step.now}))
   local ahead = 0
   for _, ticket in ipairs(others) do
     if ticket.place < place then ahead = ahead + ticket.room end
   end
-  return ahead
+  return place, ahead
+end
+
+local function keep_place(step, request, place, lasts)
+  local ticket = {place = place, room = request.room, asked = step.now, lasts = lasts}
+  redis.call('HSET', TICKETS, request.ticket, cjson.encode(ticket))
+end
+
+local function is_past(ceiling, fullness, fullness_after)
+  return fullness > (ceiling.refused_past or math.huge)
+    or (fullness > (ceiling.must_fit_past or math.huge) and fullness_after > BOUND)
 end
 
 return steps.write(function(step, request)
-  local memory, ceiling = info.section('memory'), request.ceiling
+  local memory = info.section('memory')
   local most = info.number(memory, 'maxmemory')
   if most == 0 then return {} end
-  local budget = most * BUDGET
-  local share = math.floor(budget / math.max(1, info.number(info.section('clients'), 'connected_clients')))
+  local used = info.number(memory, 'used_memory') - info.number(memory, 'mem_not_counted_for_evict')
+  local clients = math.max(1, info.number(info.section('clients'), 'connected_clients'))
+  local share = used < most and math.floor(most * SHARES / clients) or 0
   if request.room <= share then return {share = share} end
 
-  local ahead = stand_in_line(step, request)
-  if ahead > 0 and ahead + request.room > budget then return {share = share, ahead = ahead} end
-  local used = info.number(memory, 'used_memory') - info.number(memory, 'mem_not_counted_for_evict')
-  if ceiling.times and used + ahead + (ceiling.with_request and request.room or 0) > ceiling.times * most then
+  local place, ahead = find_place(step, request.ticket)
+  if ahead > 0 and used + ahead + request.room > most then
+    keep_place(step, request, place, WAITING_MS)
+    return {share = share, ahead = ahead}
+  end
+  if is_past(request.ceiling, used / most, (used + request.room) / most) then
     redis.call('HDEL', TICKETS, request.ticket)
     error(redis.error_reply('OOM Redis has no room for this request'))
   end
+  keep_place(step, request, place, request.timeout)
   return {share = share, has_ticket = true}
 end)
