@@ -137,8 +137,16 @@ def no_word_of_cancellations():
     rewrite("lib/starts", {"if notice.note then": "if false then"})
 
 
+def no_word_of_requests():
+    rewrite("runners/testify", {"doubt.note_asked(step, note.asked)": "nil"})
+
+
+def no_word_of_bookmarks():
+    rewrite("runners/testify", {"bookmarks.add(step, note.bookmarked)": "nil"})
+
+
 def no_doubt_of_approvals():
-    rewrite("lib/approval_reading", {"return approval.status == 'pending' and": "return false and"})
+    rewrite("lib/approval_records", {"return approval.status == 'pending'": "return false"})
 
 
 def no_gate():

@@ -6,6 +6,8 @@ import shutil
 
 import pytest
 
+from tests.heavy.forgetful import forgetful as forgetful
+
 # Debian keeps these servers off the PATH. RabbitMQ's script that is on it would switch to the system's user.
 SERVER_FOLDERS = ["/usr/lib/rabbitmq/bin", *sorted(glob.glob("/usr/lib/postgresql/*/bin"), reverse=True)]
 

@@ -198,10 +198,12 @@ async def _watch(fleet: "AsyncFleet", tool: list[str] | None, as_json: bool) -> 
 
     from toolfleet import FleetUnavailable
 
-    after = None
+    after = era = None
     await fleet.approvals.count()  # An unreachable Redis is an error at the start, and is waited out later.
     async for _ in fleet.approvals.changes():
         with suppress(FleetUnavailable):
+            if era != (era := await fleet.ledger.server.era()):  # Cursors go back with lost writes.
+                after = None
             while page := await fleet.approvals.pending(tool, 200, after):
                 after = page[-1].cursor
                 for approval in page:

@@ -11,13 +11,14 @@ from toolfleet.frameworks.replays import deserves_another_try, find_handled, may
 from toolfleet_broker.client.batch import AsyncBatch
 from toolfleet_broker.client.fleet import AsyncFleet
 from toolfleet_broker.client.submission import Submission
-from toolfleet_broker.errors import BatchNotFound
+from toolfleet_broker.errors import BatchNotFound, CallNotFound
 from toolfleet_broker.ledger.new_batch import NewBatch
 from toolfleet_broker.monitor.batch_status import BatchStatus
 from toolfleet_registry.results import ToolResult
 
 _QUICK_SECONDS = 0.05
 """A call that ends within this costs one round trip. A slower one is then looked up."""
+_NOT_KEPT = "it is no longer kept, and may have run"
 
 
 class Suspension(TypedDict):
@@ -69,11 +70,26 @@ async def withdraw_unless_approved(fleet: AsyncFleet, batch_id: str) -> str | No
         await batch.wait_until_blocked()  # One that was approved is not cut short.
         await batch.cancel()
         (result,) = await batch.wait()
-    except BatchNotFound:  # Its approval outlives it.
-        for approval in await fleet.approvals.history(batch_id=batch_id, status="approved", limit=1):
-            return (approval.outcome and approval.outcome.content) or "it is no longer kept"
-        return None
-    return result.content if may_have_run(result) else None
+    except BatchNotFound:
+        return await _how_it_may_have_run(fleet, batch_id)
+    return result.content if may_have_run(result) or await _is_in_doubt(fleet, batch_id) else None
+
+
+async def _how_it_may_have_run(fleet: AsyncFleet, batch_id: str) -> str | None:
+    """For a batch that is gone. Its approvals outlive it, unless Redis has lost them too."""
+    approvals = await fleet.approvals.history(batch_id=batch_id)
+    for approval in approvals:
+        if approval.status == "approved":
+            return (approval.outcome and approval.outcome.content) or _NOT_KEPT
+    return _NOT_KEPT if not approvals or await _is_in_doubt(fleet, batch_id) else None
+
+
+async def _is_in_doubt(fleet: AsyncFleet, batch_id: str) -> bool:
+    """Whether Redis may have lost a run of the call, which its attempts then don't show."""
+    try:
+        return (await fleet.call(batch_id, 0)).effect_unknown
+    except CallNotFound:
+        return False
 
 
 async def _follow(fleet: AsyncFleet, submission: Submission, manner: Manner) -> Ended | Suspension | None:

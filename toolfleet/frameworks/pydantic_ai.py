@@ -76,7 +76,7 @@ class FleetToolset(AbstractToolset[Any]):
                     continue  # The answer is the fleet's own, or came too late.
                 if await withdraw_unless_approved(fleet, batch_id) is not None and is_denial:
                     raise ToolfleetError(
-                        f"{part.tool_name!r} was approved on the fleet and may have run, so the model can't "
+                        f"{part.tool_name!r} may have been approved on the fleet and run, so the model can't "
                         "be told that it was denied. Resume without ToolDenied"
                     )
 

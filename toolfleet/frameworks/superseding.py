@@ -96,7 +96,7 @@ async def take_place(fleet: AsyncFleet, place: Place, key: str) -> str | Preempt
         if (told := await _withdraw(fleet, batch_id)) is not None:
             if place.subgraph:  # It stands for this call, also if subgraphs start once more.
                 await note_paused(fleet, place, batch_id)
-            why = "Error: this call did not run, because it replaces one that had been approved already"
+            why = "Error: this call did not run, because it replaces one that may have run"
             return Preempted(batch_id, f"{why}. The result of that one: {told}")
         if place.subgraph:
             await bookmarks.remove(place.subgraph, batch_id)

@@ -113,7 +113,7 @@ class CallRequest:
 
     async def _deliver(self, batch: AsyncBatch, news: ToolResult | BatchStatus) -> Reply:
         if isinstance(news, BatchStatus):
-            return error_reply(f"{_why_unfinished(news)} {_ASK_AGAIN}")
+            return error_reply(f"{await self._why_unfinished(news)} {_ASK_AGAIN}")
         reply = await self._reply(news)
         await self._bookmarks.remove(self._bookmark, batch.id)
         return reply
@@ -137,6 +137,13 @@ class CallRequest:
     def _is_overdue(self, _: BatchStatus) -> bool:
         return time.monotonic() >= self._answer_by
 
+    async def _why_unfinished(self, status: BatchStatus) -> str:
+        if not (approval_id := status.calls[0].approval_id):
+            return f"This call was approved, and has not finished yet ({progress_of(status).message})."
+        in_doubt = (await self._fleet.approvals.get(approval_id)).in_doubt
+        effect = "may have run already" if in_doubt else "has not run yet"
+        return f"This call is waiting for approval by a person (approval {approval_id}), and {effect}."
+
     async def _reply(self, result: ToolResult) -> types.CallToolResult:
         return await result_reply(self._fleet, self._caller.identity, result, self._ctx.protocol_version)
 
@@ -154,9 +161,3 @@ class CallRequest:
 
 def _is_paused(status: BatchStatus) -> bool:
     return status.calls[0].approval_id is not None
-
-
-def _why_unfinished(status: BatchStatus) -> str:
-    if approval_id := status.calls[0].approval_id:
-        return f"This call is waiting for approval by a person (approval {approval_id}), and has not run yet."
-    return f"This call was approved, and has not finished yet ({progress_of(status).message})."

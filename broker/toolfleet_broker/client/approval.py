@@ -230,5 +230,7 @@ def _outcome(stored: StoredApproval) -> CallOutcome | None:
     if stored.status == "approved" or not stored.decided:
         return None
     status: Literal["cancelled", "denied"] = "cancelled" if stored.status == "cancelled" else "denied"
-    ending = Ending(stored.index, status, stored.cause or status, stored.decided, stored.reason)
+    ending = Ending(
+        stored.index, status, stored.cause or status, stored.decided, stored.reason, in_doubt=stored.doubted
+    )
     return CallOutcome(status, None if stored.erased else ending.as_result().content, stored.decided / 1000)

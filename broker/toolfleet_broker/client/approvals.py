@@ -197,4 +197,5 @@ async def list_approvals(
 
 async def list_permissions(ledger: Ledger, view: View | None = None) -> list[Permission]:
     wanted = Filter("history", newest_first=True, grants_permission=True, view=view)
-    return [Permission.of(stored) for stored in await list_approvals(ledger, wanted, None, None)]
+    listed = await list_approvals(ledger, wanted, None, None)
+    return [Permission.of(stored) for stored in listed if stored.grants_permission]

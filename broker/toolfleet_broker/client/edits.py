@@ -42,7 +42,7 @@ class Proposal(NamedTuple):
         review, old = self.review, stored.read_terms()
         if old.editable is not True:
             _refuse_fixed(self.changed(stored), old.editable or ())
-        if stored.revision >= MAX_EDITS:
+        if stored.edits >= MAX_EDITS:
             raise InvalidEdit(f"the edit was refused: the call has been edited {MAX_EDITS} times already")
         request = stored.read_request()
         paused = Paused(request.why, old) & review.paused

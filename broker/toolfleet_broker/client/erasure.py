@@ -27,11 +27,11 @@ class Erasure(msgspec.Struct):
 async def erase(ledger: Ledger, identity: str, by: str) -> Erasure:
     nonce, erasure = os.urandom(8).hex(), None
     while True:
-        era = await ledger.erasing.era()
+        era = await ledger.server.era()
         removed = await _remove_all(ledger, identity)
         erasure = erasure or removed  # Another go finds only what the first has counted.
         await ledger.operations.record_erasure(identity, by, erasure.calls, nonce)
-        if await ledger.erasing.era() == era:  # Otherwise a failover may have undone any of the steps.
+        if await ledger.server.era() == era:  # Otherwise a failover may have undone any of the steps.
             return erasure
 
 

@@ -26,8 +26,8 @@ from toolfleet_registry.tools.verdicts import read_names
 
 _STALE = "has an edit that you may not have seen. Look at its edited arguments, and vote with its revision"
 _IN_DOUBT = (
-    "was pending when Redis may have lost writes, so its call may have been approved and run already. "
-    "Check that it did not run, and then approve with confirm"
+    "is in doubt: Redis has lost writes, so its call may have been denied, or approved and run, already. "
+    "Check that it was not, and then approve with confirm"
 )
 
 

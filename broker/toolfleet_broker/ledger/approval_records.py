@@ -94,6 +94,7 @@ class StoredApproval(Record):
     terms: str = "{}"
     votes: Sequence[StoredVote] = ()
     revision: int = 0
+    edits: int = 0
     edited: Text | None = None
     closed: int | None = None
     """Its place in the history."""
@@ -110,6 +111,9 @@ class StoredApproval(Record):
     erased: int | None = None
     similar: Sequence[StoredSimilar] = ()
     in_doubt: bool = False
+    doubted: bool = False
+    """Of a closed one: that it was in doubt."""
+    grants_permission: bool = False
     bar: Bar | None = None
     """This and `has_voted` are about the decider that it was read for."""
     has_voted: bool = False

@@ -141,11 +141,6 @@ class Erasing:
         self._store = store
         self._own_db = store.connection.address.db
 
-    async def era(self) -> bytes | None:
-        """It changes whenever Redis may have lost writes. See scripts/lib/server.lua."""
-        era: bytes | None = await self._store.command("HGET", "server", "era")
-        return era
-
     async def erase_batches(self, identity: str, newest: int) -> ErasedBatches:
         """One step. See scripts/erasure/batches.lua."""
         request = _EraseBatches(name_digest(identity), str(newest))

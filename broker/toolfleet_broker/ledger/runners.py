@@ -105,6 +105,8 @@ class Claim(Record):
     slot: str
     count: int
     asks_to_begin: bool = False
+    in_doubt: bool = False
+    """Some have `unique_by` values and may have run. Each ends `lost` as it asks for its values."""
     brings_options: bool = False
     """Not if the runner has the batch's already."""
     log: Text | None = None

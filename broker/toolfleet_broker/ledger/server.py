@@ -73,6 +73,11 @@ class Server:
         seconds, microseconds = await self._connection.patiently(ask_time)
         return int(seconds) + int(microseconds) / 1e6
 
+    async def era(self) -> bytes | None:
+        """It changes whenever Redis may have lost writes. See scripts/lib/server.lua."""
+        era: bytes | None = await self._store.command("HGET", "server", "era")
+        return era
+
     async def info(self) -> dict[str, str]:
         """INFO's fields. Empty where the command is refused."""
         return await self._connection.patiently(partial(self._connection.once, read_info))

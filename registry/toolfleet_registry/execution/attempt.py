@@ -166,12 +166,17 @@ class Attempt:
         """The validated arguments of an available tool, and the gate's verdict if there is a gate."""
         tool, grant, approver = self.tool, self.grant, self.terms.approver
         await require_available(tool, self.ctx)
-        arguments = granted_arguments(tool, self.arguments, grant) if grant else tool.validate(self.arguments)
+        arguments = self.validated()
         if tool.policy.unique_by and not await self.is_first(arguments):
             return arguments, self._stopped()
         if grant or is_gate(approver) or is_gate(tool.policy.approver):
             return arguments, await judge(tool, arguments, approver, grant, self.history.cleared, self.ctx)
         return arguments, None
+
+    def validated(self) -> dict[str, Any]:
+        """The arguments that would run."""
+        tool, grant = self.tool, self.grant
+        return granted_arguments(tool, self.arguments, grant) if grant else tool.validate(self.arguments)
 
     def _stopped(self) -> Outcome:
         return outcomes.cancelled("it was stopped", ran=False, ran_before=bool(self.history.attempts))

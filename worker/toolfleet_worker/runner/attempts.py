@@ -68,6 +68,7 @@ class Origin(Struct, eq=False):
     grant: Grant | None
     slot: str
     asks_to_begin: bool
+    in_doubt: bool
     needs_preparing: bool
     is_suspect: bool
     is_traced: bool
@@ -171,6 +172,9 @@ class ToolAttempt(ClaimedAttempt):
 
     async def admit(self) -> tuple[dict[str, Any], Outcome | None]:
         await self.origin.owner.preparing(self)
+        # A call that may have run must take its unique values, even if its tool is not available now.
+        if self.origin.in_doubt and not await self.is_first(self.validated()):
+            return {}, self._stopped()
         return await Attempt.admit(self)
 
     async def is_first(self, arguments: dict[str, Any]) -> bool:

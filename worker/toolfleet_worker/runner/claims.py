@@ -126,6 +126,7 @@ class ClaimReader:
             grant=grant,
             slot=claim.slot,
             asks_to_begin=claim.asks_to_begin,
+            in_doubt=claim.in_doubt,
             needs_preparing=claim.asks_to_begin or served.needs_preparing or grant is not None,
             is_suspect=claim.kind == "suspect",
             is_traced=taken.is_traced,

@@ -17,13 +17,13 @@ const reasonField = (values) =>
   textField(values, "reason", "Reason", "(the model is told this)", { autofocus: true });
 const noteField = (values, props) => textField(values, "note", "Note", "(only for the history)", props);
 
-export const IN_DOUBT = "Redis went back in time, so this call may have been approved and run already.";
+export const IN_DOUBT = "Redis went back in time, so this call may have been denied or run already.";
 
 function doubtField(approval, values) {
   return (
     approval.in_doubt && [
       notice("bad", IN_DOUBT),
-      checkField(values, "confirm", "I have checked, and it has not run"),
+      checkField(values, "confirm", "I have checked: it was not denied, and has not run"),
     ]
   );
 }

@@ -16,6 +16,8 @@ local records = require('approval_records')
 local server = require('server')
 local votes = require('votes')
 
+local MOST_SKIPPED = 10000000
+
 local function add_vote(step, approval, decision)
   local vote = decision.vote
   vote.at, vote.who, vote.roles = step.stamp, decision.decider.who, decision.decider.roles
@@ -27,8 +29,11 @@ end
 
 local function apply_edit(step, approval, edit)
   for _, vote in ipairs(approval.votes) do vote.void = true end
+  -- A voter may have seen an edit that Redis lost, so the clock picks a number that this one did not have.
+  local skipped = records.is_in_doubt(approval) and step.now % MOST_SKIPPED or 0
   records.update(approval, {
-    revision = approval.revision + 1, terms = edit.terms, edited = steps.text(edit.arguments),
+    revision = approval.revision + 1 + skipped, edits = (approval.edits or 0) + 1,
+    terms = edit.terms, edited = steps.text(edit.arguments),
     secrets = steps.text(edit.secrets), grant = steps.text(edit.grant), request = steps.text(edit.request),
     expires = edit.ttl and math.min(step.now + edit.ttl, tonumber(approval.expires)),
   })
@@ -37,7 +42,7 @@ local function apply_edit(step, approval, edit)
 end
 
 local function approve(step, approval, decision)
-  local in_doubt = reading.is_in_doubt(approval)
+  local in_doubt = records.is_in_doubt(approval)
   if decision.revision ~= approval.revision then return 'stale' end
   if in_doubt and not decision.confirm then return 'in_doubt' end
   if decision.edit then apply_edit(step, approval, decision.edit) end

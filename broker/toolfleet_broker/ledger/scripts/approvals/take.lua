@@ -96,7 +96,7 @@ end
 -- One that is in doubt needs a person's confirmation, so no consumer is given it.
 local function accepts(request, approval, name)
   local decider = request.decider
-  if reading.is_in_doubt(approval) then return false end
+  if records.is_in_doubt(approval) then return false end
   if decider and (votes.find_bar(approval, decider) or votes.has_voted(approval, decider)) then return false end
   return consumers.note_offer(approval, name)
 end

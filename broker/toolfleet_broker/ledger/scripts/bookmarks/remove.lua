@@ -4,11 +4,10 @@
 -- Out: removed: whether it was there.
 local steps = require('steps')
 local bookmarks = require('bookmarks')
-local timers = require('timers')
+local inquiries = require('inquiries')
 
-return steps.write(function(_, request)
-  local key = bookmarks.key(request.name)
-  local removed = redis.call('ZREM', key, request.batch) == 1
-  if redis.call('EXISTS', key) == 0 then timers.clear_expiry('bookmarks', request.name) end
+return steps.write(function(step, entry)
+  local removed = bookmarks.remove(entry)
+  if removed then inquiries.tell_a_witness(step, {unmarked = entry}) end
   return {removed = removed}
 end)

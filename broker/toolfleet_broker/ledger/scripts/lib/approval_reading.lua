@@ -10,11 +10,6 @@ local reading = {}
 
 local MOST_SIMILAR = 5
 
--- Whether Redis may have lost a decision on it, and with that the run of its call.
-function reading.is_in_doubt(approval)
-  return approval.status == 'pending' and tonumber(approval.order) <= require('doubt').last_doubted_order()
-end
-
 -- Other requests for the same call, and its passes. Newest first.
 local function find_similar(approval)
   if not approval.facets.call then return {} end
@@ -49,7 +44,8 @@ function reading.describe(step, id, decider)
     if vote then vote.remarks = steps.attach(step, text) else approval[name] = steps.attach(step, text) end
     bytes = bytes + #(text or '')
   end
-  approval.similar, approval.in_doubt = find_similar(approval), reading.is_in_doubt(approval)
+  approval.similar, approval.in_doubt = find_similar(approval), records.is_in_doubt(approval)
+  approval.grants_permission = approval.facets.permission and require('permissions').stands(step, approval)
   if decider then
     approval.bar, approval.has_voted = votes.find_bar(approval, decider), votes.has_voted(approval, decider)
   end

@@ -10,7 +10,7 @@ local APPROVAL = steps.PREFIX .. 'approval:'
 local FIELDS = {
   'status', 'batch', 'index', 'tool', 'owner', 'requested', 'expires', 'retention', 'order', 'digest', 'terms',
   'facets', 'votes', 'revision', 'closed', 'decided', 'by', 'reason', 'cause', 'outcome', 'finished', 'permission',
-  'remembered_until', 'remembered_from', 'erased', 'bytes',
+  'remembered_until', 'remembered_from', 'erased', 'bytes', 'doubted', 'edits',
 }
 
 function records.key(id)
@@ -37,6 +37,13 @@ function records.update(approval, fields)
     end
   end
   redis.call('HSET', APPROVAL .. approval.id, unpack(flat))
+end
+
+-- Whether Redis may have lost a decision on its call, and with that a run. It is `doubted` if that was known as it
+-- was requested, or held as it was closed.
+function records.is_in_doubt(approval)
+  return approval.status == 'pending'
+    and (approval.doubted == '1' or tonumber(approval.order) <= require('doubt').last_doubted_order())
 end
 
 -- `ApprovalTerms` of the registry's verdicts.py. An approval that format 1 stored has the plain ones.

@@ -50,6 +50,7 @@ end
 -- Moves a pending approval to the history. `decision` has `status`, and any of by, reason and cause.
 local function close(step, approval, decision)
   index.remove(approval)
+  decision.doubted = records.is_in_doubt(approval) and '1'
   decision.decided, decision.closed = step.stamp, redis.call('INCR', COUNTER)
   records.update(approval, decision)
   index.add(approval)
@@ -94,8 +95,9 @@ function approvals.request(step, batch, call, lane, new)
     facets = new.facets, permission = new.permission, request = steps.text(new.request),
     arguments = steps.text(new.arguments), secrets = new.secrets and steps.text(new.secrets),
     grant = new.grant and steps.text(new.grant),
+    doubted = require('doubt').may_have_asked(step, batch, call) and '1',
   })
-  local earlier = permissions.find(step, approval)
+  local earlier = not approval.doubted and permissions.find(step, approval)
   if earlier then
     records.update(approval, {remembered_from = earlier.id, votes = earlier.votes})
     return approvals.approve(step, approval, earlier.by, nil, steps.text(new.grant))

@@ -72,7 +72,7 @@ function cancelling.cancel(step, id, cause)
   if not batch or batches.is_finished(batch) then return false end
   if redis.call('HSETNX', batch.hash, 'cancelled', cause) == 1 then
     withdraw(step, batch)
-    if not RECURS[cause] then require('inquiries').tell_of_cancellation(step, {batch = id, cause = cause}) end
+    if not RECURS[cause] then require('inquiries').tell_a_witness(step, {cancelled = {batch = id, cause = cause}}) end
   end
   return cancelling.sweep(step, id)
 end
@@ -84,7 +84,7 @@ function cancelling.cancel_call(step, id, index, terminate, cause)
   local batch = batches.load(id)
   if not batch or batch.cancelled or redis.call('HEXISTS', batch.hash, 'call:' .. index) == 0 then return end
   redis.call('HSET', batch.hash, 'has_revoked', '1', 'revoked:' .. index, cause)
-  require('inquiries').tell_of_cancellation(step, {batch = id, index = index, cause = cause})
+  require('inquiries').tell_a_witness(step, {cancelled = {batch = id, index = index, cause = cause}})
   local state = calls.state(id, index) or {}
   if terminate or state.state ~= 'running' then interrupt(step, batch, index, cause) end
   if not state.runner then settling.end_calls(step, batch, {index}, {status = 'cancelled', cause = cause}) end

@@ -130,6 +130,7 @@ local function describe_claim(step, request, slice, taken)
   local claim = {
     batch = batch.id, kind = source.kind, tool = source.tool, slot = source.slot, count = hashes.digits(#indexes),
     asks_to_begin = taken.asks_to_begin or nil, brings_options = add_options(request, slice, batch),
+    in_doubt = taken.in_doubt or nil,
   }
   add_calls(step, slice, taken)
   if taken.entry.resumed then
@@ -162,6 +163,7 @@ local function take(step, request, slice, queued, batch, room)
     batch = batch, source = source, indexes = indexes, bucket = bucket, entry = entry,
     -- A call that the batch's own approver paused is gated, whatever its tool.
     asks_to_begin = rule.asks_to_begin or (batch.has_paused and not rule.is_internal),
+    in_doubt = rule.unique and not rule.idempotent and starts.doubts_any(step, slice.starts, batch, indexes),
   }
   if not (rule.idempotent or taken.asks_to_begin) then starts.note(slice.starts, batch, indexes) end
   record_claim(step, request, slice, taken)

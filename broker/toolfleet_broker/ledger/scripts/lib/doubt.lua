@@ -136,6 +136,23 @@ function doubt.root_turn_of_child(parent, index, since)
   return tonumber(redis.call('HGET', parent.hash, 'confirmed:' .. index) or parent.root_turn)
 end
 
+-- Names a call's requests for approval, also once its batch is sent again.
+function doubt.name_request(batch, index)
+  return (batch.key or batch.id) .. '?' .. index
+end
+
+-- A witness has heard that request in the lost time.
+function doubt.note_asked(step, name)
+  require('retention').spend(step, name)
+end
+
+-- Whether Redis may have lost an earlier request for this call, and with it a denial.
+function doubt.may_have_asked(step, batch, index)
+  if require('retention').is_spent(step, doubt.name_request(batch, index)) then return true end
+  if inquiries.awaits_witnesses(step) then return doubt.may_have_lost_runs(step, batch) end
+  return doubt.may_have_lost_reruns(batch.root_turn) or may_have_run_unseen(step, batch, true)
+end
+
 -- Approvals with an `order` up to this were requested before Redis may have lost their decisions.
 function doubt.last_doubted_order()
   local inquiry = inquiries.current()

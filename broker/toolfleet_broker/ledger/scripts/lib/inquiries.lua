@@ -7,7 +7,8 @@
 --   * Otherwise `doubt_turn` is raised, and those of every batch up to that turn end as `lost`.
 -- Either way, a call that a witness began is lost, and approvals up to `doubt_order` are marked.
 --
--- One runner is told of each cancellation, and testifies to it. No call goes on unless that runner has testified.
+-- One runner is told of each cancellation, request for approval and change of a bookmark, and testifies to it. No
+-- call goes on unless that runner has testified.
 --
 -- A runner that nobody saw join could run a call unseen. So a newcomer takes no such call of a batch older
 -- than itself, until an earlier runner has heard of it.
@@ -104,11 +105,20 @@ function inquiries.hear_worker(step, renewed_at, lease)
   end
 end
 
--- `note` has a revoked Celery `task`, or a `batch` with its `cause` and perhaps one call's `index`.
-function inquiries.tell_of_cancellation(step, note)
+-- Has a runner remember something besides its runs. runners/testify.lua lists the kinds of note.
+-- `present` is the runner whose exchange this step is, if any, which need not be called.
+function inquiries.tell_a_witness(step, note, present)
   if server.load().durable then return end -- If such a server loses writes, no call goes on.
+  local notice = {kind = 'work', note = note}
+  if present then return redis.call('RPUSH', runners.notices_key(present), cjson.encode(notice)) end
   local freshest = redis.call('ZRANGE', runners.LEASES, '-1', '-1')[1]
-  if freshest then runners.notify(step, freshest, {kind = 'work', note = {cancelled = note}}) end
+  if freshest then runners.notify(step, freshest, notice) end
+end
+
+-- Whether testimony may still come. Only a step that writes can close an inquiry that is overdue.
+function inquiries.awaits_witnesses(step)
+  local inquiry, paused_until = inquiries.current(), redis.call('HGET', server.KEY, 'paused_until')
+  return step.now < math.max(inquiry and inquiry.at + INQUIRY_MS or 0, tonumber(paused_until or 0))
 end
 
 -- `run` is what doubt.describe_run gave.

@@ -40,13 +40,19 @@ function permissions.grant(step, approval)
   timers.set_expiry(step, 'permission', approval.id, approval.remembered_until)
 end
 
+-- Not if Redis has lost writes since it was granted, as its revocation may be among them.
+function permissions.stands(step, approval)
+  return tonumber(approval.remembered_until) > step.now
+    and tonumber(approval.closed) > require('doubt').last_doubted_order()
+end
+
 -- The earlier approval that lets this one through, or nil.
 function permissions.find(step, approval)
   local id = approval.permission and redis.call('HGET', GRANTED, name_of(approval))
   local earlier = id and records.load(id)
-  if not earlier or tonumber(earlier.remembered_until) <= step.now then return nil end
-  if tonumber(earlier.closed) > require('doubt').last_doubted_order() then return earlier end
-  permissions.withdraw(step, earlier) -- Redis has lost writes since, and its revocation may be among them.
+  if not earlier then return nil end
+  if permissions.stands(step, earlier) then return earlier end
+  permissions.withdraw(step, earlier)
 end
 
 return permissions

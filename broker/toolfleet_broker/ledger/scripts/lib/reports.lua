@@ -32,9 +32,13 @@ function ACTIONS.retry(step, _, report, batch, claim)
   require('calls').back_off(step, batch.id, index, lane, report.delay)
 end
 
-function ACTIONS.pause(step, _, report, batch, claim)
-  redis.call('HSET', batch.hash, 'log:' .. report.indexes[1], steps.text(report.log))
-  require('approvals').request(step, batch, report.indexes[1], claim.lane, report.approval)
+function ACTIONS.pause(step, reading, report, batch, claim)
+  local index = report.indexes[1]
+  redis.call('HSET', batch.hash, 'log:' .. index, steps.text(report.log))
+  require('approvals').request(step, batch, index, claim.lane, report.approval)
+  -- Without `starts` the report is made for a retired runner, so another is the witness.
+  local note = {asked = require('doubt').name_request(batch, index)}
+  require('inquiries').tell_a_witness(step, note, reading.starts and reading.runner)
 end
 
 function ACTIONS.release(step, _, report, batch, claim)

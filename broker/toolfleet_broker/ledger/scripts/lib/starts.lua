@@ -26,6 +26,12 @@ function starts.screen(step, record, batch, indexes)
   return sure
 end
 
+-- For calls that are screened later, once they have their unique values.
+function starts.doubts_any(step, record, batch, indexes)
+  local _, unsure = doubt.screen(step, record.facts, batch, indexes)
+  return #unsure > 0
+end
+
 -- Returns the run that the runner will remember as a witness.
 function starts.note(record, batch, indexes)
   local run = doubt.describe_run(batch, indexes)
@@ -36,7 +42,7 @@ function starts.note(record, batch, indexes)
   return run
 end
 
--- A notice can bring a note of a cancellation, which the runner remembers along with its runs.
+-- A notice can bring a note from inquiries.tell_a_witness, which the runner remembers along with its runs.
 function starts.add_notes(record, notices)
   for _, notice in ipairs(notices) do
     if notice.note then record.runs[#record.runs + 1], record.any, notice.note = notice.note, true, nil end

@@ -48,7 +48,7 @@ end
 -- `task` is a `RevokedTask` of messages.py. It is remembered, in case its message is yet to come.
 function tasks.revoke(step, task, terminate)
   if redis.call('ZADD', tasks.REVOKED, step.stamp, task.id) == 1 then
-    require('inquiries').tell_of_cancellation(step, {task = task})
+    require('inquiries').tell_a_witness(step, {cancelled = {task = task}})
   end
   local delayed = redis.call('HGET', tasks.DELAYED, task.id)
   if delayed then redis.call('ZADD', tasks.DUE, 'XX', step.stamp, delayed) end
