@@ -27,7 +27,7 @@ def test_an_approval_that_redis_may_have_forgotten_needs_a_persons_confirmation(
 
             assert [each.in_doubt for each in fleet.approvals.pending()] == [True, True, False]
             assert [each.id for each in fleet.approvals.consume(timeout=0)] == [new.id]
-            with pytest.raises(ApprovalConflict, match="may have been approved and run already"):
+            with pytest.raises(ApprovalConflict, match="may have been denied, or approved and run"):
                 old.approve(by="desk-1")
             assert unwanted.deny(by="desk-1").status == "denied"
             refused = site.cli("approvals", "approve", old.id)

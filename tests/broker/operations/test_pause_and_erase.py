@@ -127,7 +127,7 @@ async def test_an_erasure_reaches_celerys_results_and_bookmarks(
         assert [each.get(60)["value"] for each in (mine, other)] == [who, "someone-else"]
         wait_until(lambda: not fleet.calls(identity=who))
         bookmarks, batch = fleet.aio.ledger.bookmarks, fleet.submit([call("echo")], identity=who)
-        await bookmarks.add(who, batch.id, 600)
+        await bookmarks.add(bookmark := name_digest(f"{who}'s call"), batch.id, 600)
 
     fleet.erase(who, by="desk-1")
 
@@ -136,4 +136,5 @@ async def test_an_erasure_reaches_celerys_results_and_bookmarks(
             app.AsyncResult(mine.id).get(60)
         assert app.AsyncResult(other.id).get(60)["value"] == "someone-else"
         assert who.encode() not in app.backend.get(app.backend.get_key_for_task(mine.id))
+    assert not await bookmarks.batches(bookmark, 1)
     assert keys_holding(redis_server.client, who) == keys_holding(redis_server.client, name_digest(who)) == []
