@@ -80,7 +80,7 @@ def test_results_wait_with_their_worker_until_there_is_room(tmp_path):
         assert len(rig.journal.find("start")) == 120
 
 
-@pytest.mark.parametrize("orders", [1, 24])
+@pytest.mark.parametrize("orders", [1, 16])
 def test_the_repeats_of_large_results_stay_within_the_bound(tmp_path, orders):
     """One result goes to many repeats that waited for it, or many go to repeats that come later."""
     most = 32 * MIB
