@@ -1,6 +1,7 @@
 """An agent or an MCP client comes back for a paused call whose approval and run Redis has forgotten."""
 
 import asyncio
+from concurrent.futures import ThreadPoolExecutor
 
 import agents
 import pydantic_ai
@@ -13,6 +14,7 @@ from langgraph.prebuilt import ToolNode
 
 from tests.frameworks import drivers
 from tests.mcp_serving.clients import listening, over_http
+from tests.processes import wait_until
 from toolfleet.frameworks import langchain, openai_agents
 from toolfleet.frameworks.pydantic_ai import FleetToolset
 from toolfleet_registry.errors import ToolfleetError
@@ -80,9 +82,9 @@ def test_openai_agents_tells_the_model_that_a_rejected_call_may_have_run(forgetf
     assert forgetful.site.entries() == ["pay A 500"]
 
 
-def ask_over_mcp(site):
+def ask_over_mcp(site, **settings):
     async def ask():
-        fleet = site.fleet(mcp_approval_wait=0.5).aio
+        fleet = site.fleet(**{"mcp_approval_wait": 0.5} | settings).aio
         async with listening(fleet, owner="o") as url, over_http(url, "auto") as client:
             return (await client.call_tool("pay", ARGUMENTS)).content[0].text
 
@@ -108,3 +110,17 @@ def test_a_result_that_an_mcp_client_has_had_does_not_answer_its_next_call(forge
     assert ask_over_mcp(forgetful.site) == "paid 500"
     forgetful.go_back()
     assert "waiting for approval" in ask_over_mcp(forgetful.site)
+
+
+def test_an_mcp_client_is_told_to_ask_again_while_redis_is_away(forgetful, fleet):
+    with ThreadPoolExecutor() as pool:
+        answer = pool.submit(ask_over_mcp, forgetful.site, mcp_approval_wait=5, connect_timeout=1)
+        wait_until(lambda: forgetful.server.client.keys("*:bookmarks:*"))
+        looks = calls_of_scripts(forgetful.server)
+        wait_until(lambda: answer.done() or calls_of_scripts(forgetful.server) > looks + 10)
+        forgetful.server.kill()
+        assert "call this tool again" in answer.result(60)
+
+
+def calls_of_scripts(server):
+    return server.client.info("commandstats")["cmdstat_evalsha"]["calls"]

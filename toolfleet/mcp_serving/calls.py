@@ -17,7 +17,7 @@ from toolfleet.mcp_serving.tasks import describe_task, takes_tasks
 from toolfleet_broker.client.batch import AsyncBatch
 from toolfleet_broker.client.fleet import AsyncFleet
 from toolfleet_broker.client.options import BatchOptions
-from toolfleet_broker.errors import BatchNotFound, FleetUnavailable
+from toolfleet_broker.errors import ApprovalNotFound, BatchNotFound, FleetUnavailable
 from toolfleet_broker.monitor.batch_status import BatchStatus
 from toolfleet_registry.errors import ToolfleetError
 from toolfleet_registry.results import ToolResult
@@ -140,9 +140,12 @@ class CallRequest:
     async def _why_unfinished(self, status: BatchStatus) -> str:
         if not (approval_id := status.calls[0].approval_id):
             return f"This call was approved, and has not finished yet ({progress_of(status).message})."
-        in_doubt = (await self._fleet.approvals.get(approval_id)).in_doubt
-        effect = "may have run already" if in_doubt else "has not run yet"
-        return f"This call is waiting for approval by a person (approval {approval_id}), and {effect}."
+        waiting = f"This call is waiting for approval by a person (approval {approval_id})"
+        try:
+            approval = await self._fleet.approvals.get(approval_id)
+        except (FleetUnavailable, ApprovalNotFound):  # Redis is away, or has just lost it.
+            return f"{waiting}."
+        return f"{waiting}, and {'may have run already' if approval.in_doubt else 'has not run yet'}."
 
     async def _reply(self, result: ToolResult) -> types.CallToolResult:
         return await result_reply(self._fleet, self._caller.identity, result, self._ctx.protocol_version)
