@@ -6,11 +6,11 @@ from contextlib import closing
 
 import pytest
 
-from tests.chaos.rig import TIMING
+from tests.chaos.test_forgetting import TIMING
 from tests.processes import RedisServer, Site, wait_until
 
-_PATIENT = TIMING | {"lease": 30}
-"""A worker must be believed as a witness, also on a machine that stalls."""
+PATIENT = TIMING | {"lease": 30}
+"""For a worker that must be believed as a witness, also on a machine that stalls."""
 
 
 class Forgetful:
@@ -19,7 +19,7 @@ class Forgetful:
 
     def worker(self, tools="tests.finance:tools", mutant=None, **settings):
         command = mutant and [sys.executable, "-m", "tests.chaos.mutants", mutant, "worker", tools]
-        return self.site.worker(tools, command=command, runners=1, **_PATIENT | settings)
+        return self.site.worker(tools, command=command, runners=1, **PATIENT | settings)
 
     def save(self):
         self.server.client.save()

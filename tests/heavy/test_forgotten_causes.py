@@ -7,13 +7,11 @@ import pytest
 
 from tests.chaos.rig import Rig
 from tests.chaos.test_forgetting import TIMING, go_back, starts
+from tests.heavy.forgetful import PATIENT
 from tests.heavy.test_doubt import in_another_process
 from tests.processes import RedisServer
 from tests.worker.shops import revoke
 from toolfleet import CallConflict
-
-PATIENT = TIMING | {"lease": 30}
-"""For a worker that must be believed as a witness, also on a machine that stalls."""
 
 
 @pytest.fixture

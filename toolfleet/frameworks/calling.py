@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from typing import TypedDict
 
 from toolfleet.frameworks.attended import withdrawing
-from toolfleet.frameworks.replays import deserves_another_try, find_handled, may_have_run
+from toolfleet.frameworks.replays import deserves_another_try, find_handled, is_in_doubt, may_have_run
 from toolfleet_broker.client.batch import AsyncBatch
 from toolfleet_broker.client.fleet import AsyncFleet
 from toolfleet_broker.client.submission import Submission
-from toolfleet_broker.errors import BatchNotFound, CallNotFound
+from toolfleet_broker.errors import BatchNotFound
 from toolfleet_broker.ledger.new_batch import NewBatch
 from toolfleet_broker.monitor.batch_status import BatchStatus
 from toolfleet_registry.results import ToolResult
@@ -72,7 +72,7 @@ async def withdraw_unless_approved(fleet: AsyncFleet, batch_id: str) -> str | No
         (result,) = await batch.wait()
     except BatchNotFound:
         return await _how_it_may_have_run(fleet, batch_id)
-    return result.content if may_have_run(result) or await _is_in_doubt(fleet, batch_id) else None
+    return result.content if may_have_run(result) or await is_in_doubt(fleet, batch_id) else None
 
 
 async def _how_it_may_have_run(fleet: AsyncFleet, batch_id: str) -> str | None:
@@ -81,15 +81,7 @@ async def _how_it_may_have_run(fleet: AsyncFleet, batch_id: str) -> str | None:
     for approval in approvals:
         if approval.status == "approved":
             return (approval.outcome and approval.outcome.content) or _NOT_KEPT
-    return _NOT_KEPT if not approvals or await _is_in_doubt(fleet, batch_id) else None
-
-
-async def _is_in_doubt(fleet: AsyncFleet, batch_id: str) -> bool:
-    """Whether Redis may have lost a run of the call, which its attempts then don't show."""
-    try:
-        return (await fleet.call(batch_id, 0)).effect_unknown
-    except CallNotFound:
-        return False
+    return _NOT_KEPT if not approvals or await is_in_doubt(fleet, batch_id) else None
 
 
 async def _follow(fleet: AsyncFleet, submission: Submission, manner: Manner) -> Ended | Suspension | None:

@@ -38,8 +38,18 @@ async def deserves_another_try(fleet: AsyncFleet, first: ToolResult) -> bool:
 
 async def find_handled(fleet: AsyncFleet, batch_id: str) -> Call | None:
     """The failed call, if somebody has made it again or dealt with it."""
+    failed = await _find_call(fleet, batch_id)
+    return failed if failed and (failed.replayed_as or failed.resolution) else None
+
+
+async def is_in_doubt(fleet: AsyncFleet, batch_id: str) -> bool:
+    """Whether Redis may have lost a run of the call, which its attempts then don't show."""
+    call = await _find_call(fleet, batch_id)
+    return call is not None and call.effect_unknown
+
+
+async def _find_call(fleet: AsyncFleet, batch_id: str) -> Call | None:
     try:
-        failed = await fleet.call(batch_id, 0)
+        return await fleet.call(batch_id, 0)
     except CallNotFound:
         return None
-    return failed if failed.replayed_as or failed.resolution else None
